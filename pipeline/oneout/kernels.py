@@ -1,0 +1,221 @@
+"""Kernels. Inputs are arrays of shape (points, dimension)."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import comb, factorial, gamma, zeta
+
+from oneout.arrays import Array
+
+
+class Kernel:
+    """K(a, b) as a matrix. `features` is the exact feature map, for kernels that have a short one."""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        raise NotImplementedError
+
+    def diagonal(self, x: Array) -> Array:
+        """K(x_i, x_i), without forming the whole matrix."""
+        panels = (x[start : start + 64] for start in range(0, len(x), 64))
+        return np.concatenate([self(panel, panel).diagonal() for panel in panels])
+
+    def features(self, x: Array) -> Array | None:
+        """Φ with Φ Φᵀ = K(x, x) to rounding, or None."""
+        return None
+
+
+class _Stationary(Kernel):
+    def diagonal(self, x: Array) -> Array:
+        return np.full(len(x), self(x[:1], x[:1])[0, 0])
+
+
+@dataclass(frozen=True)
+class Gaussian(_Stationary):
+    """exp(−‖a − b‖² / (2·bandwidth²))"""
+
+    bandwidth: float
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        # cdist subtracts before it squares, so inputs far from the origin keep their distances.
+        exponent = cdist(a, b, "sqeuclidean")
+        exponent *= -0.5 / self.bandwidth**2
+        return np.exp(exponent, out=exponent)
+
+
+@dataclass(frozen=True)
+class Laplacian(_Stationary):
+    """exp(−‖a − b‖ / bandwidth), with the Euclidean norm"""
+
+    bandwidth: float
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return np.exp(cdist(a, b) / -self.bandwidth)
+
+
+@dataclass(frozen=True)
+class Matern(_Stationary):
+    """(1 + u)·exp(−u) with u = √3·‖a − b‖ / bandwidth: Matérn's kernel of order 3/2"""
+
+    bandwidth: float
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        u = cdist(a, b) * (math.sqrt(3) / self.bandwidth)
+        return (1 + u) * np.exp(-u)
+
+
+@dataclass(frozen=True)
+class Linear(Kernel):
+    """a·b / bandwidth²"""
+
+    bandwidth: float = 1.0
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.features(a) @ self.features(b).T
+
+    def diagonal(self, x: Array) -> Array:
+        return np.einsum("ij,ij->i", x, x) / self.bandwidth**2
+
+    def features(self, x: Array) -> Array:
+        return x / self.bandwidth
+
+
+@dataclass(frozen=True)
+class Polynomial(Kernel):
+    """(1 + a·b / bandwidth²)^degree"""
+
+    bandwidth: float
+    degree: int = 3
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return (1 + Linear(self.bandwidth)(a, b)) ** self.degree
+
+    def diagonal(self, x: Array) -> Array:
+        return (1 + Linear(self.bandwidth).diagonal(x)) ** self.degree
+
+
+@dataclass(frozen=True)
+class Delta(_Stationary):
+    """1 if a = b, else 0"""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return (a == b.T).astype(float)
+
+
+@dataclass(frozen=True)
+class ExponentialKernel(Kernel):
+    """exp(ab) on [−1, 1]"""
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return np.exp(a * b.T)
+
+    def diagonal(self, x: Array) -> Array:
+        return np.exp(x[:, 0] ** 2)
+
+    def features(self, x: Array) -> Array:
+        terms = 19  # the series' remainder, below 1.1/19!, is under the rounding of K ≥ 1/e
+        return np.vander(x[:, 0], terms, increasing=True) / np.sqrt(factorial(np.arange(terms)))
+
+
+def _horner(coefficients: Array, u: Array) -> Array:
+    """The polynomial with these coefficients, lowest first, with one temporary."""
+    total = np.full_like(u, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total *= u
+        total += coefficient
+    return total
+
+
+@dataclass(frozen=True)
+class PeriodicSpline(_Stationary):
+    """1 + 2 Σ_{k≥1} k^(−2r) cos 2πk(a − b) on [0, 1]: a Bernoulli polynomial in |a − b|"""
+
+    smoothness: int
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        """Of powers of (|a − b| − ½)². Centred there, the terms do not cancel."""
+        r = self.smoothness
+        j = np.arange(r + 1)
+        order = 2 * (r - j)
+        at_half = (2.0 ** (1 - order) - 1) * _bernoulli(order)
+        scale = (-1) ** (r + 1) * (2 * math.pi) ** (2 * r) / math.factorial(2 * r)
+        return scale * comb(2 * r, 2 * j) * at_half + (j == 0)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        u = a - b.T
+        np.abs(u, out=u)
+        u -= 0.5
+        return _horner(self._coefficients, np.square(u, out=u))
+
+
+def _bernoulli(order: np.ndarray) -> Array:
+    """Bernoulli numbers of even order through ζ; scipy's recurrence loses four digits."""
+    size = 2 * factorial(order) * zeta(order.astype(float)) / (2 * math.pi) ** order
+    return np.where(order % 4 == 0, -size, size)
+
+
+@dataclass(frozen=True)
+class CosineSpline(_Stationary):
+    """Σ_{j≥0} (j + 1)^(−2r) cos j(a − b) = Re[e^(−iθ) Li_2r(e^(iθ))], with θ = a − b"""
+
+    smoothness: float
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        theta = np.abs(a - b.T) % (2 * math.pi)
+        theta = np.minimum(theta, 2 * math.pi - theta)
+        # Li_m(e^μ) = singular term + Σ_k ζ(m − k) μ^k / k!, which converges like 2^−k for |μ| ≤ π.
+        m, k = 2.0 * self.smoothness, np.arange(56)
+        series = np.where(m - k == 1, 0.0, zeta(m - k)) / factorial(k) * (-1.0) ** (k // 2)
+        if m.is_integer():
+            harmonic = np.sum(1 / np.arange(1, m))
+            log = np.log(np.where(theta > 0, theta, 1.0))
+            factor = 1j ** (int(m) - 1) / gamma(m) * (harmonic - log + 0.5j * math.pi)
+        else:
+            factor = gamma(1 - m) * (-1j) ** (m - 1)
+        power, square = theta ** (m - 1), theta**2
+        real = _horner(series[::2], square) + np.real(factor) * power
+        imaginary = _horner(series[1::2], square) * theta + np.imag(factor) * power
+        return np.cos(theta) * real + np.sin(theta) * imaginary
+
+
+@dataclass(frozen=True)
+class WithIntercept(Kernel):
+    """K + 1, so that p = w·φ + b has the squared norm ‖w‖² + b²"""
+
+    base: Kernel
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        return self.base(a, b) + 1
+
+    def diagonal(self, x: Array) -> Array:
+        return self.base.diagonal(x) + 1
+
+    def features(self, x: Array) -> Array | None:
+        features = self.base.features(x)
+        return None if features is None else np.column_stack([features, np.ones(len(x))])
+
+
+@dataclass(frozen=True)
+class FromFunction(Kernel):
+    """A user's function (a, b) → matrix"""
+
+    function: Callable[[Array, Array], Array]
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        matrix = np.array(self.function(a, b), dtype=float)
+        if matrix.shape != (len(a), len(b)):
+            raise ValueError(f"The kernel gave shape {matrix.shape} for {len(a)} and {len(b)} points.")
+        return matrix
+
+
+KERNELS: dict[str, Callable[..., Kernel]] = {
+    "gaussian": Gaussian,
+    "laplacian": Laplacian,
+    "matern": Matern,
+    "linear": Linear,
+    "polynomial": Polynomial,
+}
