@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -14,6 +14,23 @@ Task = Literal["regression", "classification"]
 
 # Stands for an infinite margin: exp(−FAR) is below rounding, and products with it stay finite.
 FAR = 50.0
+
+POWER, LOGISTIC, EXPONENTIAL = 0.0, 1.0, 2.0
+
+
+class Form(NamedTuple):
+    """A loss's derivative as numbers that compiled code can read.
+
+    In the family POWER, |∂L/∂p| / s = min(gain·D^degree, cap), where D is (1 − py)₊ if the loss is
+    one-sided and (|p − y| − ε)₊ if not. The other two families have no parameters.
+    """
+
+    family: float
+    degree: float = 1.0
+    epsilon: float = 0.0
+    one_sided: float = 1.0
+    gain: float = 1.0
+    cap: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,11 @@ class Loss:
     def derivative(self, p: Array, y: Array) -> Array:
         """∂L/∂p; any subgradient at a kink."""
         raise NotImplementedError
+
+    @property
+    def form(self) -> Form | None:
+        """`derivative` for the compiled solvers. Without it the solver takes a slow route."""
+        return None
 
     @property
     def kinks(self) -> tuple[float, ...]:
@@ -108,6 +130,10 @@ class EpsilonInsensitive(_Power):
         return self.s * np.sign(p - y) * (excess > 0) * excess ** (self.s - 1)
 
     @property
+    def form(self) -> Form:
+        return Form(POWER, self.s - 1, self.epsilon, one_sided=0.0)
+
+    @property
     def kinks(self) -> tuple[float, ...]:
         return (-self.epsilon, self.epsilon)
 
@@ -146,6 +172,10 @@ class Huber(Loss):
     def derivative(self, p: Array, y: Array) -> Array:
         return np.clip((p - y) / 2, -1, 1)
 
+    @property
+    def form(self) -> Form:
+        return Form(POWER, one_sided=0.0, gain=0.5, cap=1.0)
+
     def cap(self, reach: float, sup_y: float) -> float:
         return reach + sup_y
 
@@ -163,6 +193,10 @@ class Hinge(_Power):
     def derivative(self, p: Array, y: Array) -> Array:
         shortfall = np.maximum(1 - p * y, 0)
         return -self.s * y * (shortfall > 0) * shortfall ** (self.s - 1)
+
+    @property
+    def form(self) -> Form:
+        return Form(POWER, self.s - 1)
 
     def best_prediction(self, eta: Array) -> Array:
         return np.sign(eta - 0.5) if self.s == 1 else np.tanh(_log_odds(eta) / (2 * (self.s - 1)))
@@ -182,6 +216,10 @@ class ModifiedHuber(Loss):
     def derivative(self, p: Array, y: Array) -> Array:
         return -y * np.clip((1 - p * y) / 2, 0, 1)
 
+    @property
+    def form(self) -> Form:
+        return Form(POWER, gain=0.5, cap=1.0)
+
     def best_prediction(self, eta: Array) -> Array:
         return 2 * eta - 1
 
@@ -199,6 +237,10 @@ class Logistic(Loss):
 
     def derivative(self, p: Array, y: Array) -> Array:
         return -y * expit(-p * y)
+
+    @property
+    def form(self) -> Form:
+        return Form(LOGISTIC)
 
     def half_curvatures(self, reach: float) -> tuple[float, float] | None:
         return float(expit(reach) * expit(-reach)) / 2, 1 / 8
@@ -219,6 +261,10 @@ class Exponential(Loss):
 
     def derivative(self, p: Array, y: Array) -> Array:
         return -y * np.exp(-p * y)
+
+    @property
+    def form(self) -> Form:
+        return Form(EXPONENTIAL)
 
     def best_prediction(self, eta: Array) -> Array:
         return _log_odds(eta) / 2

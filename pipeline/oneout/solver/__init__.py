@@ -1,0 +1,8 @@
+"""Certified exact leave-one-out for one sample: arrays in, arrays out. See docs/solver.md."""
+
+from oneout.solver.design import Design
+from oneout.solver.fit import Fit
+from oneout.solver.path import NotSeparable, fit_only, solve
+from oneout.solver.public import leave_one_out
+
+__all__ = ["Design", "Fit", "NotSeparable", "fit_only", "leave_one_out", "solve"]

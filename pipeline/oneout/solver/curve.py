@@ -1,0 +1,86 @@
+"""A loss as the solvers see it: the curve b ∈ −w·∂L(z)/s on which each optimal point lies."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.losses import POWER, Form, Loss
+from oneout.solver import forces
+
+
+class Curve:
+    """Any convex loss, through its `derivative` alone."""
+
+    form: Form | None = None
+    smooth = False  # the stiffness is bounded on bounded sets
+    polyline = False  # the loss is piecewise linear
+    quadratic = False
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def force(self, w: Array, y: Array, p: Array) -> Array:
+        with np.errstate(over="ignore"):
+            slope = np.clip(self.loss.derivative(p, y), -forces.RIGID, forces.RIGID)
+        return -w / self.loss.s * slope
+
+    def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
+        """(z, b) on the curve with z − p = c·(b − a), and the stiffness −db/dz there."""
+        nudge = 1e-7 * c * (np.abs(a) + w) + 1e-14 * (np.abs(p) + np.abs(y))
+        z, b = self._bisect(w, y, np.stack([p, p - nudge, p + nudge]), a, c)
+        stiffness = np.maximum(b[1] - b[2], 0) / np.maximum(z[2] - z[1], 1 / forces.RIGID)
+        return z[0], b[0], stiffness
+
+    def _bisect(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array]:
+        other = p + c * (self.force(w, y, p) - a)
+        low, high = np.minimum(p, other), np.maximum(p, other)
+        size = np.abs(y) + np.abs(y).max() / 16 + 1e-30
+        while np.any(high - low > 2.3e-16 * (size + np.abs(low))):
+            for _ in range(8):
+                middle = (low + high) / 2
+                above = middle - p > c * (self.force(w, y, middle) - a)
+                low, high = np.where(above, low, middle), np.where(above, middle, high)
+        # The curve crosses every force between those at the two ends, also where it jumps.
+        margin = 2.3e-16 * (size + np.abs(low))
+        least, most = self.force(w, y, high + margin), self.force(w, y, low - margin)
+        return low, np.clip(a + (low - p) / c, least, most)
+
+
+class CompiledCurve(Curve):
+    """A loss that offers its `form`."""
+
+    form: Form
+
+    def __init__(self, loss: Loss, form: Form) -> None:
+        super().__init__(loss)
+        self.form = form
+        self.numbers = tuple(map(float, form))
+        self.smooth = form.degree >= 1
+        self.polyline = form.degree == 0
+        self.quadratic = form == Form(POWER, 1.0, 0.0, one_sided=0.0, gain=1.0, cap=math.inf)
+
+    def force(self, w: Array, y: Array, p: Array) -> Array:
+        return self.project(w, y, p, p, 0.0)[1]
+
+    def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
+        b, h = np.empty(len(p)), np.empty(len(p))
+        if c == 0:
+            forces.forces(self.numbers, w, y, p, b, h)
+            return p, b, h
+        z = np.empty(len(p))
+        forces.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
+        return z, b, h
+
+
+@lru_cache(maxsize=256)
+def _form_is_current(kind: type) -> bool:
+    """False for a subclass that changes the derivative and inherits its parent's form."""
+    return "form" in next(vars(base) for base in kind.__mro__ if {"form", "derivative"} & vars(base).keys())
+
+
+def curve_of(loss: Loss) -> Curve:
+    kind: type = type(loss)
+    form = loss.form if _form_is_current(kind) else None
+    return Curve(loss) if form is None else CompiledCurve(loss, form)

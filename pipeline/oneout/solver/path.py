@@ -1,0 +1,162 @@
+"""Fit one sample at many weights: choose a method, run its folds, and redo those it cannot certify."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.errors import NotCertified
+from oneout.losses import Hinge, Loss
+from oneout.solver import ridge
+from oneout.solver.curve import Curve, curve_of
+from oneout.solver.design import Design
+from oneout.solver.fit import TOLERANCE, Fit, tolerance
+from oneout.solver.method import Method, sharpen
+from oneout.solver.sample import Groups, Sample
+
+
+class NotSeparable(NotCertified, ValueError):
+    """No hard-margin machine exists, to working precision."""
+
+
+def solve(design: Design, y: Array, loss: Loss, weights: Sequence[float]) -> list[Fit | NotCertified]:
+    """One result for each weight C = c_n/n, in order. A failure is returned, so that the others survive."""
+    y, curve = np.array(y, float), curve_of(loss)
+    _check_weights(loss, weights)
+    results: dict[float, Fit | NotCertified] = {}
+    if curve.quadratic:
+        results.update(_closed_forms(design, y, loss, sorted(set(weights))))
+    if missing := set(weights) - results.keys():
+        groups = Groups.of(design, y)
+        for weight in missing:
+            try:
+                results[weight] = _iterate(design, y, loss, groups, _method(groups, curve, weight))
+            except NotCertified as failure:
+                results[weight] = failure.with_traceback(None)
+    return [results[weight] for weight in weights]
+
+
+def fit_only(design: Design, y: Array, loss: Loss, weight: float) -> Array:
+    """α of the full fit, with no folds."""
+    _check_weights(loss, [weight])
+    groups = Groups.of(design, np.array(y, float))
+    method = _method(groups, curve_of(loss), weight)
+    _certify_full(method)
+    return (method.full.a / groups.counts)[groups.member]
+
+
+def _check_weights(loss: Loss, weights: Sequence[float]) -> None:
+    if not all(weight > 0 for weight in weights):
+        raise ValueError(f"Weights must be positive, not {list(weights)}.")
+    if math.inf in weights and not loss.has_hard_margin:
+        raise ValueError(f"c_n = inf is the hard-margin machine and needs the hinge loss, not {loss.name}.")
+
+
+def _closed_forms(design: Design, y: Array, loss: Loss, weights: list[float]) -> dict[float, Fit]:
+    """The fits for which the formula is accurate enough."""
+    fits, inverse = {}, ridge.inverses(design, weights)
+    for weight in weights:
+        try:
+            machine = ridge.Ridge(design, inverse(weight), weight)
+        except np.linalg.LinAlgError:
+            continue
+        machine.alone = len(weights) == 1
+        fit = machine.fit(y, loss)
+        worst = fit.certificate.max()
+        if worst <= TOLERANCE or worst <= tolerance(fit.loo_predictions):
+            fits[weight] = fit
+    return fits
+
+
+def _method(groups: Groups, curve: Curve, weight: float) -> Method:
+    if weight == math.inf:
+        return _hard_margin(groups)
+    sample = Sample(groups.gram, groups.y, groups.counts, curve, float(weight))
+    return Method(sample, groups.member[-1])
+
+
+def _hard_margin(groups: Groups) -> Method:
+    """The hinge machine at a weight that no coefficient reaches, in the full fit or in any fold.
+
+    Σ|α| is at most twice the optimal value, which a fold only lowers, and equals it if no margin is short.
+    """
+    curve, scale = curve_of(Hinge()), float(groups.gram.diagonal.max()) or 1.0
+    weight = 1e3 / scale
+    while weight * scale < 1e13:
+        method = _method(groups, curve, weight)
+        a, p = method.full.a, method.full.p
+        mass, shortfall = float(np.abs(a).sum()), float(np.max(1 - p * groups.y))
+        if shortfall > 1e-3 or np.abs(a).max() >= weight:
+            weight *= 100
+        elif 1.5 * mass < weight < 20 * mass:
+            return method
+        else:
+            return _method(groups, curve, 2 * mass)
+    raise NotSeparable("The sample is not separable with this kernel, so c_n = inf has no solution.")
+
+
+def _certify_full(method: Method) -> Array:
+    """Bounds on the errors of the full fit's predictions."""
+    sample, full = method.sample, method.full
+    allowed, w = tolerance(full.p), sample.weights()
+    errors = full.distance * sample.gram.root + full.blur
+    if errors.max() <= allowed / 2:
+        return errors
+    full = method.full = sharpen(sample, w, full)
+    errors = full.distance * sample.gram.root + full.blur
+    for k in np.flatnonzero(~(errors <= allowed)):
+        errors[k] = method.predict(w, full, k, allowed)[1]
+        _require(errors[k], allowed, "The full fit")
+    return errors
+
+
+def _iterate(design: Design, y: Array, loss: Loss, groups: Groups, method: Method) -> Fit:
+    certificate = _certify_full(method)
+    sample, full, member = method.sample, method.full, groups.member
+    held_out, support = full.p.copy(), np.flatnonzero(full.a)
+    # A point with a = 0 has a fold that the full fit solves too, with no larger gap.
+    held_out[support], certificate[support] = method.folds(support, TOLERANCE)
+    if not certificate.max() <= TOLERANCE:
+        _redo(method, held_out, certificate)
+
+    def last_fold() -> Array:
+        counts, a = groups.counts.copy(), method.last_fold
+        if a is None:
+            a = method.fold(method.last).a if full.a[method.last] else full.a
+        counts[method.last] = max(counts[method.last] - 1, 1)
+        alpha = (a / counts)[member]
+        alpha[-1] = 0
+        return alpha
+
+    return Fit(
+        *((full.a / groups.counts)[member], full.p[member], held_out[member], certificate[member]),
+        *(max(float(full.a @ full.p), 0.0), full.distance),
+        *(y, loss, last_fold, partial(_expected_error, design, sample.weight)),
+    )
+
+
+def _redo(method: Method, held_out: Array, certificate: Array) -> None:
+    """Refit the folds that are not certified yet."""
+    sample = method.sample
+    allowed = tolerance(np.where(certificate < 1e-3, held_out, 0))
+    for k in np.flatnonzero(~(certificate <= allowed)):
+        fold = method.fold(k)
+        held_out[k], certificate[k] = method.predict(sample.weights(without=k), fold, k, allowed)
+        _require(certificate[k], 1e3 * max(allowed, tolerance(fold.p)), "A fold")
+        allowed = max(allowed, tolerance(held_out[k : k + 1]))
+    _require(certificate.max(), allowed, "A fold")
+
+
+def _require(error: float, allowed: float, subject: str) -> None:
+    if not error <= allowed:
+        raise NotCertified(
+            f"{subject} is certified only to {error:.1e}, short of the tolerance. The problem is too "
+            "ill-conditioned for float64: lower c_n, or rescale the kernel or y."
+        )
+
+
+def _expected_error(design: Design, weight: float, target: Array, variance: float | Array) -> float:
+    inverse = ridge.inverses(design, [weight])(weight)
+    return ridge.Ridge(design, inverse, weight).expected_error(target, variance)

@@ -1,0 +1,79 @@
+"""The problem that the iterative solvers see, and their common certificate."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.solver.curve import Curve
+from oneout.solver.design import Design, distinct_rows
+from oneout.solver.gram import ROUNDING, Gram
+
+
+class Groups(NamedTuple):
+    """Identical points (x, y), merged. Point i belongs to group `member[i]`."""
+
+    gram: Gram
+    y: Array
+    counts: Array
+    member: Indices
+
+    @classmethod
+    def of(cls, design: Design, y: Array) -> "Groups":
+        if not design.merged:
+            return cls(design.gram, y, design.counts, design.site)
+        first, member = distinct_rows(np.column_stack([design.site, y]))
+        gram = design.gram if len(first) == len(design.counts) else design.gram.take(design.site[first])
+        return cls(gram, y[first], np.bincount(member).astype(float), member)
+
+
+class Solution(NamedTuple):
+    """Coefficients a that lie on their curves at z, and the predictions p = G·a that they really give."""
+
+    a: Array
+    z: Array
+    p: Array
+    blur: Array  # a bound on the rounding in p − z
+    gap: float  # a bound on Σ (a − a*)(p − p*), which is ‖p − p*‖²
+    distance: float  # a bound on ‖p − p*‖, at most √gap
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Minimise Σ w_i·L(p_i, y_i)/s + ½‖p‖², with w = weight·counts. A fold lowers one count by 1."""
+
+    gram: Gram
+    y: Array
+    counts: Array
+    curve: Curve
+    weight: float
+
+    def weights(self, without: int | None = None) -> Array:
+        w = self.weight * self.counts
+        if without is not None:
+            w[without] = self.weight * (self.counts[without] - 1)
+        return w
+
+    def assess(self, w: Array, a: Array, z: Array, push: Array | None = None) -> Solution:
+        """Certify points (z, a) of the curves. `push` is an outside force that acts besides a."""
+        total = a if push is None else a + push
+        p = self.gram.times(total)
+        blur = self.gram.rounding(total) + ROUNDING * (np.abs(z) + np.abs(self.y))
+        gap = float(self.gaps(w, a, z, p, blur).sum())
+        gap = gap if gap >= 0 else math.inf
+        return Solution(a, z, p, blur, gap, math.sqrt(gap))
+
+    def gaps(self, w: Array, a: Array, z: Array, p: Array, blur: Array) -> Array:
+        """Bounds on each (a − a*)(p − p*).
+
+        The curve falls, so the product is positive only if p* lies between z and p. Then a* lies
+        between a and the force at p.
+        """
+        return (np.abs(p - z) + blur) * self.swing(w, a, p, blur)
+
+    def swing(self, w: Array, a: Array, p: Array, reach: Array) -> Array:
+        """How far from a the force can be, within reach of p."""
+        force = self.curve.force
+        return np.maximum(force(w, self.y, p - reach) - a, a - force(w, self.y, p + reach))
