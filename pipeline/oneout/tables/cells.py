@@ -5,9 +5,11 @@ import re
 from typing import Literal
 
 Mark = Literal[".", ","]
+OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
-# In lower case. A dash or "none" is no number, but it can be the name of a class.
-MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "\\n", "?", "."})
+# All in lower case. A dash or "none" is no number, but it can be the name of a class.
+FAILED_FORMULAS = frozenset({"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"})
+MISSING = FAILED_FORMULAS | {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "\\n", "?", "."}
 DASHES = frozenset({"-", "--", "–", "—"})
 MISSING_NUMBER = MISSING | DASHES | {"none", "missing"}
 

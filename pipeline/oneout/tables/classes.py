@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ TRUTH = {True: ("true", "yes", "t", "y"), False: ("false", "no", "f", "n")}
 
 
 class Labelling(NamedTuple):
-    """Labels and a sentence on which class is +1, or None and a sentence on why there are none."""
+    """Labels and a notice of which class is +1, or None and the reason why there are none."""
 
     labels: Array | None
     reason: str
@@ -63,10 +64,16 @@ def label(column: Column, rows: Sequence[Class], positive: Positive, mark: Mark)
             "Set problem.positive to the class that is +1 against the rest.",
         )
     rest = [each for each in classes if each != chosen]
-    return Labelling(
-        np.array([1.0 if row == chosen else -1.0 for row in rows]),
-        f"{subject} has the label +1 for {census([chosen])} and -1 for {census(rest)}.",
-    )
+    notice = f"{subject} has the label +1 for {census([chosen])} and -1 for {census(rest)}."
+    if slips := [each for each in rest if 4 * counts[each] < counts[chosen] and _resembles(each, chosen)]:
+        notice += f" Check {census(slips)}: a misspelling of {_show(chosen)} counts as -1."
+    return Labelling(np.array([1.0 if row == chosen else -1.0 for row in rows]), notice)
+
+
+def _resembles(each: Class, chosen: Class) -> bool:
+    if not (isinstance(each, str) and isinstance(chosen, str)):
+        return False
+    return chosen in each or SequenceMatcher(None, each, chosen).ratio() >= 0.8
 
 
 def _order(each: Class) -> tuple[bool, Class]:
@@ -94,7 +101,7 @@ def _find_class(classes: Sequence[Class], positive: str | float | bool, mark: Ma
 
 
 def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("\u200b", "").split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("\u200b", "").split())
 
 
 def _show(each: Class) -> str:

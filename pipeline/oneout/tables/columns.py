@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import filterfalse
 
 import numpy as np
 
 from oneout.arrays import Array
 from oneout.errors import Refused
-from oneout.tables.cells import INFINITY, MISSING_NUMBER, NUMBER, NUMBER_LIKE, Mark, number
+from oneout.tables.cells import INFINITY, MISSING_NUMBER, NUMBER, OTHER, Mark, count_numbers, number
 from oneout.tables.words import quoted
 
 
@@ -28,6 +27,11 @@ class Column:
         return f"{self.file}, line {self.lines[row]}: {quoted(self.cells[row])} in column {self.name!r}"
 
     @cached_property
+    def characters(self) -> str:
+        """All the cells in one string, to search them at once."""
+        return "".join(self.cells)
+
+    @cached_property
     def present(self) -> list[str]:
         """The cells that do not stand for a missing number."""
         return [cell for cell in self.cells if cell.lower() not in MISSING_NUMBER]
@@ -35,12 +39,13 @@ class Column:
     @cached_property
     def is_numeric(self) -> bool:
         """Whether at least half of the cells that are present were meant as numbers."""
-        words = list(filterfalse(NUMBER_LIKE.fullmatch, self.present))
-        return bool(self.present) and 2 * len(words) <= len(self.present)
+        if not self.present:
+            return False
+        return self._plain_numbers is not None or 2 * count_numbers(self.present) >= len(self.present)
 
     def numbers(self, mark: Mark, remedy: str = "") -> Array:
         """Finite values, with NaN for missing cells. Any other cell is refused, with `remedy` added."""
-        values = _convert(self.cells, mark)
+        values = self._convert(mark)
         for row in np.flatnonzero(~np.isfinite(values)).tolist():
             cell = self.cells[row]
             if cell.lower() in MISSING_NUMBER:
@@ -54,11 +59,21 @@ class Column:
             raise Refused(f"{self.cite(row)} {fault} {remedy}".rstrip())
         return values
 
+    def _convert(self, mark: Mark) -> Array:
+        """`number` of every cell."""
+        if self._plain_numbers is None or OTHER[mark] in self.characters:
+            return np.array([number(cell, mark) for cell in self.cells])
+        if len(self.present) == len(self.cells):
+            return self._plain_numbers
+        values = np.full(len(self.cells), np.nan)
+        values[[cell.lower() not in MISSING_NUMBER for cell in self.cells]] = self._plain_numbers
+        return values
 
-def _convert(cells: Sequence[str], mark: Mark) -> Array:
-    """`number` of every cell."""
-    # Over these characters `float` accepts just what `number` does, and it is several times faster.
-    if re.fullmatch(rf"[-+0-9eE{mark}]*", "".join(cells)):
-        with suppress(ValueError):
-            return np.array([float(cell.replace(mark, ".") or "nan") for cell in cells])
-    return np.array([number(cell, mark) for cell in cells])
+    @cached_property
+    def _plain_numbers(self) -> Array | None:
+        """The present cells, with either mark as a decimal one, if `float` can read them all."""
+        # Over these characters `float` accepts no more than `number` does, and is several times faster.
+        if re.fullmatch(r"[-+0-9eE.,]*", "".join(self.present)):
+            with suppress(ValueError):
+                return np.array([float(cell.replace(",", ".")) for cell in self.present])
+        return None

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from oneout.errors import Refused
-from oneout.tables.cells import NUMBER, Mark
+from oneout.tables.cells import NUMBER, OTHER, Mark
 from oneout.tables.columns import Column
 from oneout.tables.words import quoted
-
-OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 
 
 def find_mark(columns: Sequence[Column], used: Sequence[Column], delimiter: str) -> tuple[Mark, list[str]]:
@@ -49,7 +47,7 @@ def _proofs(columns: Sequence[Column], mark: Mark) -> Iterator[tuple[Column, int
 def _numbers_with(sign: str, columns: Sequence[Column], mark: Mark) -> Iterator[tuple[Column, int]]:
     """The cells that contain `sign` and are numbers under the decimal mark `mark`."""
     for column in columns:
-        if sign in "".join(column.cells):
+        if sign in column.characters:
             for row, cell in enumerate(column.cells):
                 if sign in cell and NUMBER[mark].fullmatch(cell):
                     yield column, row

@@ -7,9 +7,9 @@ from oneout.tables.records import Record
 from oneout.tables.words import matches, quoted
 
 
-def find_header(records: list[Record], name: str, target: str) -> Record:
+def find_header(records: list[Record], name: str, target: str, delimiter: str) -> Record:
     """The wordiest of the first records that name the target, with its names tidied."""
-    head = [_tidy(record) for record in records[: MAX_TITLE_LINES + 1] if len(record.filled) > 1]
+    head = [_tidy(record, delimiter) for record in records[: MAX_TITLE_LINES + 1] if len(record.filled) > 1]
     if not head:
         raise Refused(
             f"{name} holds no table. It needs a line of column names, then rows with a target and at least "
@@ -28,9 +28,11 @@ def find_header(records: list[Record], name: str, target: str) -> Record:
     return header
 
 
-def _tidy(record: Record) -> Record:
+def _tidy(record: Record, delimiter: str) -> Record:
     """Names on one line each, without the "# " that NumPy puts in front of a header."""
     cells = [" ".join(cell.split()) for cell in record.cells]
+    if delimiter == " " and cells[0] == "#":
+        return Record(record.line, cells[1:])
     return Record(record.line, [cells[0].removeprefix("# "), *cells[1:]])
 
 

@@ -14,7 +14,7 @@ from oneout.tables.limits import MAX_CELLS, MAX_COLUMNS, MAX_TITLE_LINES
 from oneout.tables.words import matches
 
 DELIMITERS = "\t;|, "  # the earlier wins a tie, since commas and spaces also occur inside cells
-DECLARATION = re.compile(r'\A\s*"?sep=(.)"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
+DECLARATION = re.compile(r'\A\s*"?sep=([^"\n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 
 
 class Record(NamedTuple):

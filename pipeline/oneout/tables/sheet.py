@@ -23,7 +23,7 @@ class Sheet:
 def read_sheet(text: str, name: str, target: str) -> Sheet:
     """The table whose header names `target`."""
     delimiter, records = split(text, name, target)
-    header = find_header(records, name, target)
+    header = find_header(records, name, target, delimiter)
     width = max(i for i, cell in enumerate(header.cells, start=1) if cell)
     titles = [record for record in records if record.line < header.line and any(record.cells)]
     rows, others = _sort_out([record for record in records if record.line > header.line], header, width)
@@ -85,11 +85,11 @@ def _check_widths(rows: list[Record], name: str, header: Record, width: int, del
     """Refuse a row whose cells may have slid into the wrong columns."""
     # Empty cells past the last column are harmless, unless they can be that column's own, pushed out.
     can_slide = any(len(row.cells) >= width and not row.cells[width - 1] for row in rows)
-    longest = min(len(row.cells) for row in rows) if can_slide else None
+    usual = max(width, min(len(row.cells) for row in rows))
     for row in rows:
         if len(row.cells) < width:
             remedy = "Give it a cell, if only an empty one, for every column, or delete it if it is not data."
-        elif any(row.cells[width:]) or (longest and len(row.cells) > longest >= width):
+        elif any(row.cells[width:]) or (can_slide and len(row.cells) > usual):
             remedy = f"Name every column, row names too, and put cells that contain {delimiter!r} in quotes."
         else:
             continue

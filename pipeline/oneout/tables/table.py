@@ -66,10 +66,11 @@ def read_table(
     notices = [*sheet.notices, *left_out, *grouping, *dropped]
     for column in numeric:
         notices += missing_code_notices(column, numbers[column])
-        if features is None and column is not outcome:
-            notices += index_notices(column, numbers[column])
+    for column in inputs:
+        notices += index_notices(column, numbers[column])
 
-    labels, reason = label(outcome, list(compress(classes, keep)), positive, mark)
+    kept = [each for each in compress(classes, keep) if each is not None]
+    labels, reason = label(outcome, kept, positive, mark)
     values = numbers[outcome][keep] if outcome.is_numeric else labels
     if labels is not None:
         notices.append(reason)
@@ -80,7 +81,7 @@ def read_table(
         features=tuple(column.name for column in inputs),
         values=values,
         labels=labels,
-        why_no_values=f"{reason} It is text, so regression needs labels too." if values is None else "",
+        why_no_values=f"{reason} Regression fits a text target by its labels." if values is None else "",
         why_no_labels=reason if labels is None else "",
         notices=tuple(notices),
     )
@@ -97,8 +98,9 @@ def _complete_rows(gaps: dict[Column, Mask], missing: str) -> tuple[Mask, list[s
     lines = list(compress(first.lines, incomplete))
     extent = f"{len(lines):,} of {counted(len(incomplete), 'row')} with missing cells ({on_lines(lines)})"
     if incomplete.all():
+        empty = listing([repr(column.name) for column, gap in gaps.items() if gap.all()])
         raise Refused(
-            f"{first.file}: every row has a missing cell, in {columns}. "
+            f"{first.file}: every row has a missing cell, in {empty or columns}. "
             "Fill them in, or choose other columns in problem.features and problem.target."
         )
     if missing != "drop":

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 
 def fold(name: str) -> str:
-    """A name without what is forgiven: letter case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_\-\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
+    """A name without what is forgiven: letter case, spaces, hyphens, underscores and a leading "#"."""
+    return re.sub(r"^# |[\s_\-\u200b]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def matches(wanted: str, names: Sequence[str]) -> list[int]:
