@@ -55,5 +55,8 @@ def _compile(function: Callable[..., Any], **options: Any) -> Any:
 # Sums may be reordered so that they vectorise. The order is fixed at compile time, so bits repeat.
 compiled = partial(_compile, fastmath={"contract", "reassoc", "nsz"})
 
+# The same, for functions that only compiled code calls.
+inner = partial(compiled, no_cpython_wrapper=True)
+
 # For scalar steps, whose order of operations matters. They are inlined into the loops that call them.
 scalar = partial(_compile, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)

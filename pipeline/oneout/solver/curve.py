@@ -33,6 +33,22 @@ class Curve:
         stiffness = np.maximum(b[1] - b[2], 0) / np.maximum(z[2] - z[1], 1 / forces.RIGID)
         return z[0], b[0], stiffness
 
+    def swing(self, w: Array, y: Array, a: Array, p: Array, reach: Array) -> Array:
+        """How far from a the force can be, within reach of p."""
+        return np.maximum(self.force(w, y, p - reach) - a, a - self.force(w, y, p + reach))
+
+    def gaps(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> Array:
+        """Bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within blur.
+
+        The curve falls, so the product is positive only if p* lies between z and p. Then a* lies
+        between a and the force at p.
+        """
+        return (np.abs(p - z) + blur) * self.swing(w, y, a, p, blur)
+
+    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
+        total = float(self.gaps(w, y, a, z, p, blur).sum())
+        return total if total >= 0 else math.inf
+
     def _bisect(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array]:
         other = p + c * (self.force(w, y, p) - a)
         low, high = np.minimum(p, other), np.maximum(p, other)
@@ -72,6 +88,9 @@ class CompiledCurve(Curve):
         z = np.empty(len(p))
         forces.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
         return z, b, h
+
+    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
+        return forces.total_gap(self.numbers, w, y, a, z, p, blur)
 
 
 @lru_cache(maxsize=256)

@@ -183,3 +183,16 @@ def project(
     else:
         for i in range(len(p)):
             z[i], b[i], h[i] = _project_power(form, form[1], w[i], y[i], p[i], a[i], c[i])
+
+
+@compiled
+def total_gap(form: Numbers, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
+    """The sum of `Curve.gaps`."""
+    work, total = np.empty((4, len(a))), 0.0
+    for side in range(2):
+        for i in range(len(a)):
+            work[2, i] = p[i] + (2 * side - 1) * blur[i]
+        forces(form, w, y, work[2], work[side], work[3])
+    for i in range(len(a)):
+        total += (abs(p[i] - z[i]) + blur[i]) * max(work[0, i] - a[i], a[i] - work[1, i], 0.0)
+    return total if total >= 0 else math.inf

@@ -52,6 +52,10 @@ class Gram:
         """A bound on the error of each entry of `times(a)`."""
         return self.precision * (np.abs(a) @ self.root) * self.root
 
+    def spread(self, a: Array, rows: Indices) -> Array:
+        """a·G[rows]"""
+        raise NotImplementedError
+
     def block(self, rows: Indices) -> Array:
         """G[rows, rows] as a new matrix."""
         raise NotImplementedError
@@ -133,6 +137,9 @@ class Factored(Gram):
 
     def times(self, a: Array) -> Array:
         return (a @ self.features) @ self.features.T
+
+    def spread(self, a: Array, rows: Indices) -> Array:
+        return (a @ self.features[rows]) @ self.features.T
 
     def block(self, rows: Indices) -> Array:
         chosen = self.features[rows]

@@ -17,27 +17,39 @@ ROUNDS = 40
 STEPS = 100
 
 
-def minimise(
-    sample: Sample, w: Array, start: Array, push: Array | None = None, rounds: int = ROUNDS
-) -> Solution:
+def minimise(sample: Sample, w: Array, start: Array, push: Array | None = None) -> Solution:
     """The best solution found. It is for the caller to judge its certificate."""
     gram, a = sample.gram, start
-    typical = gram.trace / len(a)
-    c = 0.0 if sample.curve.smooth else 0.1 * min(typical, (np.abs(sample.y).mean() or 1) / sample.weight)
+    c = _first_compliance(sample)
     best, stalls = None, 0
     p = gram.times(a if push is None else a + push)
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         a = _descend(sample, w, a, p, c)
         p = gram.times(a if push is None else a + push)
         solution = land(sample, w, a, p, push)
         stalls = 0 if best is None or solution.gap < best.gap / 2 else stalls + 1
         best = solution if best is None or solution.gap < best.gap else best
         floor = 16 * EPS * gram.trace
-        if np.all(np.abs(solution.p - solution.z) <= 2 * solution.blur) or (c <= floor and stalls >= 2):
+        if solution.converged or (c <= floor and stalls >= 2):
             break
         c = c and max(c / 30, floor)
     assert best is not None
     return best
+
+
+def approach(sample: Sample, w: Array) -> Array:
+    """A rough solution on the curves, with most points already on the right side of their kinks."""
+    a, c = np.zeros(len(w)), 10 * _first_compliance(sample)
+    for _ in range(4):
+        centre, c = a, c / 10
+        a = _descend(sample, w, centre, sample.gram.times(centre), c)
+    return sample.curve.project(w, sample.y, sample.gram.times(a), centre, c)[1]
+
+
+def _first_compliance(sample: Sample) -> float:
+    if sample.curve.smooth:
+        return 0.0
+    return 0.1 * min(sample.gram.trace / len(sample.y), (np.abs(sample.y).mean() or 1) / sample.weight)
 
 
 def land(sample: Sample, w: Array, a: Array, p: Array, push: Array | None = None) -> Solution:

@@ -6,14 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from oneout.arrays import Array
+from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
 from oneout.losses import Hinge, Loss
 from oneout.solver import ridge
+from oneout.solver.chord import Chord
 from oneout.solver.curve import Curve, curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import TOLERANCE, Fit, tolerance
 from oneout.solver.method import Method, sharpen
+from oneout.solver.pivoting import Pivoting
 from oneout.solver.sample import Groups, Sample
 
 
@@ -74,7 +76,8 @@ def _method(groups: Groups, curve: Curve, weight: float) -> Method:
     if weight == math.inf:
         return _hard_margin(groups)
     sample = Sample(groups.gram, groups.y, groups.counts, curve, float(weight))
-    return Method(sample, groups.member[-1])
+    kind = Method if curve.form is None else Pivoting if curve.polyline else Chord
+    return kind(sample, groups.member[-1])
 
 
 def _hard_margin(groups: Groups) -> Method:
@@ -100,53 +103,73 @@ def _hard_margin(groups: Groups) -> Method:
 def _certify_full(method: Method) -> Array:
     """Bounds on the errors of the full fit's predictions."""
     sample, full = method.sample, method.full
-    allowed, w = tolerance(full.p), sample.weights()
     errors = full.distance * sample.gram.root + full.blur
-    if errors.max() <= allowed / 2:
+    if errors.max() <= TOLERANCE or errors.max() <= (allowed := tolerance(full.p)):
         return errors
+    w = sample.weights()
     full = method.full = sharpen(sample, w, full)
     errors = full.distance * sample.gram.root + full.blur
+    estimates = np.array([full.p, errors, np.full(len(w), full.gap)])
+    errors = method.bracket(np.arange(len(w)), False, estimates, allowed)
     for k in np.flatnonzero(~(errors <= allowed)):
-        errors[k] = method.predict(w, full, k, allowed)[1]
+        errors[k] = method.certify(w, full, k, allowed)
         _require(errors[k], allowed, "The full fit")
     return errors
 
 
 def _iterate(design: Design, y: Array, loss: Loss, groups: Groups, method: Method) -> Fit:
     certificate = _certify_full(method)
-    sample, full, member = method.sample, method.full, groups.member
-    held_out, support = full.p.copy(), np.flatnonzero(full.a)
-    # A point with a = 0 has a fold that the full fit solves too, with no larger gap.
-    held_out[support], certificate[support] = method.folds(support, TOLERANCE)
-    if not certificate.max() <= TOLERANCE:
-        _redo(method, held_out, certificate)
-
-    def last_fold() -> Array:
-        counts, a = groups.counts.copy(), method.last_fold
-        if a is None:
-            a = method.fold(method.last).a if full.a[method.last] else full.a
-        counts[method.last] = max(counts[method.last] - 1, 1)
-        alpha = (a / counts)[member]
-        alpha[-1] = 0
-        return alpha
-
+    full, member = method.full, groups.member
+    held_out, support = full.p.copy(), _support(method, certificate)
+    if len(support):
+        estimates = method.attempt(support, True, np.zeros(len(support)))
+        held_out[support], certificate[support] = estimates[:2]
+        if not certificate.max() <= TOLERANCE:
+            _redo(method, support, estimates, held_out, certificate)
     return Fit(
         *((full.a / groups.counts)[member], full.p[member], held_out[member], certificate[member]),
-        *(max(float(full.a @ full.p), 0.0), full.distance),
-        *(y, loss, last_fold, partial(_expected_error, design, sample.weight)),
+        *(max(float(full.a @ full.p), 0.0), full.distance, y, loss),
+        *(_last_fold(method, groups).copy, partial(_expected_error, design, method.sample.weight)),
     )
 
 
-def _redo(method: Method, held_out: Array, certificate: Array) -> None:
-    """Refit the folds that are not certified yet."""
-    sample = method.sample
-    allowed = tolerance(np.where(certificate < 1e-3, held_out, 0))
+def _support(method: Method, errors: Array) -> Indices:
+    """The points whose folds need work. If a = 0, the full fit solves the fold too, with no larger gap."""
+    sample, full = method.sample, method.full
+    bracketed = errors < full.distance * sample.gram.root
+    if not bracketed.any():
+        return np.flatnonzero(full.a)
+    # A bracket speaks for the fold only if it shows that the exact coefficient is 0 as well.
+    swing = sample.curve.swing(sample.weights(), sample.y, full.a, full.p, errors)
+    return np.flatnonzero((full.a != 0) | (bracketed & (swing > 0)))
+
+
+def _redo(method: Method, support: Indices, estimates: Array, held_out: Array, certificate: Array) -> None:
+    """Certify the folds that the first attempt left open: by brackets, and failing that by refits."""
+    allowed = tolerance(np.where(certificate < 1e-3 * np.abs(held_out), held_out, 0))
+    certificate[support] = method.bracket(support, True, estimates, allowed)
     for k in np.flatnonzero(~(certificate <= allowed)):
         fold = method.fold(k)
-        held_out[k], certificate[k] = method.predict(sample.weights(without=k), fold, k, allowed)
-        _require(certificate[k], 1e3 * max(allowed, tolerance(fold.p)), "A fold")
+        held_out[k] = fold.p[k]
         allowed = max(allowed, tolerance(held_out[k : k + 1]))
-    _require(certificate.max(), allowed, "A fold")
+        certificate[k] = method.certify(method.sample.weights(without=k), fold, k, allowed)
+        _require(certificate[k], 1e3 * max(allowed, tolerance(fold.p)), "A fold")  # no hope: stop early
+    _require(certificate.max(), tolerance(held_out), "A fold")
+
+
+def _last_fold(method: Method, groups: Groups) -> Array:
+    """α of the fit without the last point."""
+    last, counts = method.last, groups.counts.copy()
+    a = method.last_fold if method.full.a[last] else method.full.a
+    if a is None:
+        fold = method.fold(last)
+        w, allowed = method.sample.weights(without=last), 2 * tolerance(fold.p)
+        _require(method.certify(w, fold, last, allowed), allowed, "The last fold")
+        a = fold.a
+    counts[last] = max(counts[last] - 1, 1)
+    alpha = (a / counts)[groups.member]
+    alpha[-1] = 0
+    return alpha
 
 
 def _require(error: float, allowed: float, subject: str) -> None:

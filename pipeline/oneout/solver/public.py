@@ -88,7 +88,9 @@ def _symmetric(matrix: Array) -> Array:
     skew = np.abs(matrix - matrix.T)
     if skew.max() > 16 * SINGLE * np.abs(matrix).max():
         i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise ValueError(f"gram is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ by {skew.max():g}.")
+        raise ValueError(
+            f"gram is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ by {skew.max():g}."
+        )
     return (matrix + matrix.T) / 2
 
 

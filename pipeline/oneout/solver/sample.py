@@ -39,6 +39,11 @@ class Solution(NamedTuple):
     gap: float  # a bound on Σ (a − a*)(p − p*), which is ‖p − p*‖²
     distance: float  # a bound on ‖p − p*‖, at most √gap
 
+    @property
+    def converged(self) -> bool:
+        """Whether more work would be wasted."""
+        return self.gap <= 1e-22 or bool(np.all(np.abs(self.p - self.z) <= 2 * self.blur))
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -61,19 +66,5 @@ class Sample:
         total = a if push is None else a + push
         p = self.gram.times(total)
         blur = self.gram.rounding(total) + ROUNDING * (np.abs(z) + np.abs(self.y))
-        gap = float(self.gaps(w, a, z, p, blur).sum())
-        gap = gap if gap >= 0 else math.inf
+        gap = self.curve.total_gap(w, self.y, a, z, p, blur)
         return Solution(a, z, p, blur, gap, math.sqrt(gap))
-
-    def gaps(self, w: Array, a: Array, z: Array, p: Array, blur: Array) -> Array:
-        """Bounds on each (a − a*)(p − p*).
-
-        The curve falls, so the product is positive only if p* lies between z and p. Then a* lies
-        between a and the force at p.
-        """
-        return (np.abs(p - z) + blur) * self.swing(w, a, p, blur)
-
-    def swing(self, w: Array, a: Array, p: Array, reach: Array) -> Array:
-        """How far from a the force can be, within reach of p."""
-        force = self.curve.force
-        return np.maximum(force(w, self.y, p - reach) - a, a - force(w, self.y, p + reach))

@@ -1,0 +1,265 @@
+"""The compiled half of `chord`: everything that a fold does between two products with S.
+
+A fold's state is a pair (a, p) with p = G·a. Forces x move it by S·x and x − W·S·x, where W is the
+stiffness of the full fit. Points whose stiffness is now far from W form a block that is solved exactly.
+All others ask for the force that would put them on their curves, and get it from the next product.
+"""
+
+import math
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.losses import POWER
+from oneout.solver.block import settle
+from oneout.solver.compiled import compiled, inner
+from oneout.solver.forces import Numbers, forces, project, total_gap
+from oneout.solver.vectors import add_scaled, assign, dot
+
+BLOCK = 128  # the most points in a block
+ROUNDS = 80
+
+# Rows of `fixed`, which describes the full fit.
+WEIGHT, TARGET, SPRING, COMPLIANCE, FULL_P, FULL_A, ROOT, BLUR = range(8)
+# Columns of `notes`, which has a row for each fold. AIM is the squared error at which it stops.
+OWN_WEIGHT, PUSH, AIM, EFFORT, BEST, STALLS, PREDICTION, ERROR, GAP = range(9)
+
+
+@inner
+def _apply(move: Array, springs: Array, a: Array, p: Array) -> None:
+    for i in range(len(a)):
+        p[i] += move[i]
+        a[i] -= springs[i] * move[i]
+
+
+@inner
+def _settle_block(
+    form: Numbers, response: Array, own_row: Array, fixed: Array, members: Indices, work: Array
+) -> float:
+    """Put the members on their curves. The first is the fold's own point. Returns Σ|x|·√K."""
+    w, a, p, move = work[0], work[1], work[2], work[6]
+    size, dense = len(members), response.shape[0] == response.shape[1]
+    table, block = np.empty((6, size)), np.empty((size, size))
+    for t, i in enumerate(members):
+        for row in range(4):
+            table[row, t] = fixed[row, i]
+        table[WEIGHT, t], table[4, t], table[5, t] = w[i], p[i], a[i]
+        for u, j in enumerate(members):
+            block[t, u] = response[i, j] if dense else dot(response[i], response[j])
+    x = settle(form, block, table, 30, 1e-22 if form[1] == 1 else 1e-8)
+    for i in range(len(a)):
+        move[i] = x[0] * own_row[i]
+    if dense:
+        for t in range(1, size):
+            add_scaled(move, x[t], response[members[t]])
+    elif size > 1:
+        combined = np.zeros(response.shape[1])
+        for t in range(1, size):
+            add_scaled(combined, x[t], response[members[t]])
+        for i in range(len(a)):
+            move[i] += dot(response[i], combined)
+    _apply(move, fixed[SPRING], a, p)
+    effort = 0.0
+    for t, i in enumerate(members):
+        a[i] += x[t]
+        effort += abs(x[t]) * fixed[ROOT, i]
+    return effort
+
+
+@inner
+def _enlist(floor: float, fixed: Array, h: Array, members: Indices, size: int, score: Array) -> int:
+    """Add to the block the points whose leverage c·h / (1 + c·h) has changed most."""
+    springs, c, found = fixed[SPRING], fixed[COMPLIANCE], 0
+    for i in range(len(h)):
+        old, new = c[i] * springs[i], c[i] * h[i]
+        score[i] = (abs(new - old) - 0.25 * min(old, 1.0) * (1 + new)) / ((1 + new) * (1 + old))
+    for i in members[:size]:
+        score[i] = 0.0
+    while size < len(members):
+        found = 0
+        for i in range(len(h)):
+            found += score[i] > floor
+        if found <= (len(members) - size + 1) // 2:
+            break
+        floor = max(2 * floor, 1e-7)
+    for i in range(len(h) if found else 0):
+        if score[i] > floor:
+            members[size] = i
+            size += 1
+    return size
+
+
+@inner
+def _stiffness_range(form: Numbers, fixed: Array, radius: float, work: Array) -> None:
+    """Rows 7 and 8 of work: the least and the most stiffness within radius·√K < ½ of each prediction."""
+    w, p, h, least, most, root = work[0], work[2], work[5], work[7], work[8], fixed[ROOT]
+    if form[0] != POWER:  # the stiffness changes by at most a factor e over a unit step
+        for i in range(len(p)):
+            least[i], most[i] = h[i] * (1 - radius * root[i]), h[i] * (1 + 2 * radius * root[i])
+        return
+    ends, before, after = work[6], work[9], work[10]
+    for sign, force, stiffness in ((-1.0, before, least), (1.0, after, most)):
+        for i in range(len(p)):
+            ends[i] = p[i] + sign * radius * root[i]
+        forces(form, w, fixed[TARGET], ends, force, stiffness)
+    for i in range(len(p)):
+        lower, most[i] = min(least[i], most[i]), max(least[i], most[i])
+        least[i] = lower if before[i] * after[i] > 0 else 0.0
+
+
+@inner
+def _certificate(
+    form: Numbers, fixed: Array, scales: Numbers, k: int, own_row: Array, note: Array, work: Array
+) -> float:
+    """For a smooth loss: write the fold's prediction and error. Returns the part that iterating can lower.
+
+    With d = force − a, the exact change of the predictions is S̄·d, where S̄ belongs to the secant
+    stiffness. Row k of S gives its first order. Cauchy–Schwarz in S̄ ≤ (least stiffness + 1/trace)⁻¹
+    bounds the rest, which is the product of two small things.
+    """
+    trace, precision, largest_root = scales
+    w, a, p, b, h = work[0], work[1], work[2], work[4], work[5]
+    springs, root, blur = fixed[SPRING], fixed[ROOT], fixed[BLUR]
+    noise, kinked = 8 * precision * note[EFFORT], form[4] if form[0] == POWER else 0.0
+    squares = first_order = rounding = 0.0
+    for i in range(len(a)):
+        squares += (b[i] - a[i]) ** 2
+        first_order += own_row[i] * (b[i] - a[i])
+        rounding += (2 * h[i] + kinked * w[i]) * (blur[i] + noise * root[i]) ** 2
+    radius, rounding = math.sqrt(trace * squares), math.sqrt(rounding) + noise
+    prediction, error = p[k], radius * root[k]
+    if error**2 > note[AIM] and (radius + rounding) * largest_root < 0.5:
+        _stiffness_range(form, fixed, radius + rounding, work)
+        least, most = work[7], work[8]
+        least[k], most[k] = least[k] + springs[k] - h[k], most[k] + springs[k] - h[k]
+        residual = (b[k] - a[k]) ** 2 * trace
+        mismatch = (own_row[k] * (most[k] - least[k])) ** 2 * trace
+        for i in range(len(a)):
+            give = 0.0 if i == k else 1 / (least[i] + 1 / trace)
+            residual += (b[i] - a[i]) ** 2 * give
+            mismatch += (own_row[i] * max(most[i] - springs[i], springs[i] - least[i])) ** 2 * give
+        release = 1 / (1 - (springs[k] - h[k]) * own_row[k])  # turns row k of S into that of the fold
+        if 0 < release * math.sqrt(residual * mismatch) < error:
+            prediction, error = p[k] + release * first_order, release * math.sqrt(residual * mismatch)
+    note[PREDICTION], note[ERROR] = prediction, error + (rounding + noise) * root[k] + blur[k]
+    return error**2 if note[AIM] > 0 else (radius * largest_root) ** 2
+
+
+@inner
+def _gap_estimate(fixed: Array, trace: float, work: Array) -> float:
+    """Roughly the gap that `verify` will find, without what rounding adds."""
+    w, a, p, z, b, h = work[0], work[1], work[2], work[3], work[4], work[5]
+    total, blur = 0.0, fixed[BLUR]
+    for i in range(len(a)):
+        miss = max(abs(z[i] - p[i]) - blur[i] / 4, 0.0)
+        total += (b[i] - a[i]) ** 2 / (h[i] + 1 / trace) + miss * min(h[i] * miss, w[i])
+    return total
+
+
+@compiled
+def advance(
+    form: Numbers,
+    response: Array,
+    fixed: Array,
+    scales: Numbers,
+    verified: bool,
+    points: Indices,
+    own_rows: Array,
+    notes: Array,
+    blocks: Indices,
+    states: Array,
+    active: Indices,
+    requests: Array,
+    moves: Array,
+) -> int:
+    """Take the active folds as far as they get without a product. Returns how many go on, moved to the front.
+
+    `response` is S or its factor. `states[fold]` holds a, without the push, and p. `moves` is S times the
+    `requests` of the last call, and empty at first. A fold that ends leaves its forces in place of a,
+    and if it is to be `verified` their z in place of p.
+    """
+    count, going = fixed.shape[1], 0
+    work, landing = np.empty((11, count)), np.full(count, scales[0])
+    w, a, p, z, b, h, scratch = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    y, springs, root = fixed[TARGET], fixed[SPRING], fixed[ROOT]
+    small = count <= 48 and response.shape[1] == count  # a product here costs less than a return
+    floor = 0.0 if form[0] == POWER and form[1] == 1 else 1e-3
+    assign(w, fixed[WEIGHT])
+    for slot in range(len(active)):
+        fold = active[slot]
+        k, note, members, request = points[fold], notes[fold], blocks[fold, 1:], requests[going]
+        fresh = blocks[fold, 0] == 0
+        assign(a, fixed[FULL_A] if fresh else states[fold, 0])
+        assign(p, fixed[FULL_P] if fresh else states[fold, 1])
+        if fresh:
+            a[k] -= note[PUSH]
+            blocks[fold, 0], members[0] = 1, k
+        if len(moves):
+            add_scaled(a, 1.0, requests[slot])
+            _apply(moves[slot], springs, a, p)
+        w[k], done = note[OWN_WEIGHT], False
+        for inner_round in range(ROUNDS):
+            size = blocks[fold, 0]
+            note[EFFORT] += _settle_block(form, response, own_rows[fold], fixed, members[:size], work)
+            if verified:
+                project(form, w, y, p, a, fixed[COMPLIANCE], z, b, h)
+                error = _gap_estimate(fixed, scales[0], work)
+            else:
+                forces(form, w, y, p, b, h)
+                error = _certificate(form, fixed, scales, k, own_rows[fold], note, work)
+            note[STALLS] = 0 if error < 0.8 * note[BEST] else note[STALLS] + 1
+            note[BEST] = min(note[BEST], error)
+            done = error <= abs(note[AIM]) or note[STALLS] >= 6 or not error < math.inf
+            if done:
+                break
+            blocks[fold, 0] = _enlist(floor, fixed, h, members, size, scratch)
+            if blocks[fold, 0] > size and (floor == 0 or inner_round == 0):
+                continue
+            effort = 0.0
+            for i in range(count):
+                request[i] = (b[i] - a[i]) + (springs[i] * (z[i] - p[i]) if verified else 0.0)
+            for i in members[: blocks[fold, 0]]:
+                request[i] = 0.0
+            for i in range(count):
+                effort += abs(request[i]) * root[i]
+            note[EFFORT] += effort
+            if not small or inner_round == ROUNDS - 1:
+                break
+            for i in range(count):
+                scratch[i] = dot(response[i], request)
+            add_scaled(a, 1.0, request)
+            _apply(scratch, springs, a, p)
+        if not done:
+            active[going] = fold
+            going += 1
+        elif verified:
+            project(form, w, y, p, a, landing, z, b, h)
+        if not done or verified or note[AIM] < 0:
+            assign(states[fold, 0], b if done else a)
+            assign(states[fold, 1], z if done else p)
+        w[k] = fixed[WEIGHT, k]
+    return going
+
+
+@compiled
+def verify(
+    form: Numbers,
+    fixed: Array,
+    points: Indices,
+    notes: Array,
+    states: Array,
+    active: Indices,
+    moves: Array,
+    noise: Array,
+) -> None:
+    """Note each fold's gap, from the true changes of its predictions, which are good to noise·√K."""
+    w, blur = fixed[WEIGHT].copy(), np.empty(fixed.shape[1])
+    for slot, fold in enumerate(active):
+        k, p, note = points[fold], moves[slot], notes[fold]
+        for i in range(len(p)):
+            p[i], blur[i] = p[i] + fixed[FULL_P, i], fixed[BLUR, i] + noise[slot] * fixed[ROOT, i]
+        w[k] = note[OWN_WEIGHT]
+        gap = total_gap(form, w, fixed[TARGET], states[fold, 0], states[fold, 1], p, blur)
+        w[k] = fixed[WEIGHT, k]
+        assign(states[fold, 1], p)
+        note[PREDICTION], note[ERROR], note[GAP] = p[k], math.sqrt(gap) * fixed[ROOT, k] + blur[k], gap
