@@ -12,6 +12,10 @@ class Refused(ValueError):
     """Bad input, or a run folder that cannot be used. The message names the cause and the remedy."""
 
 
+class Stopped(RuntimeError):
+    """A run could not go on, through no fault of its study. Finished blocks are kept."""
+
+
 class NotApplicable(Exception):
     """A bound's condition fails, or a problem cannot supply a constant. The message is the reason."""
 
@@ -22,3 +26,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word, known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(known)}."
+
+
+def describe(error: BaseException) -> str:
+    """An error as one line, fit for storing as the reason of a failure."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:500]

@@ -219,3 +219,8 @@ KERNELS: dict[str, Callable[..., Kernel]] = {
     "linear": Linear,
     "polynomial": Polynomial,
 }
+
+
+def make_kernel(kind: str | Callable[[Array, Array], Array], bandwidth: float) -> Kernel:
+    """A built-in kernel by name, or a user's function."""
+    return KERNELS[kind](bandwidth) if isinstance(kind, str) else FromFunction(kind)

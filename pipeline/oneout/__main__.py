@@ -1,0 +1,4 @@
+from oneout.cli import main
+
+if __name__ == "__main__":
+    main()

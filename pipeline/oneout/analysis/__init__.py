@@ -1,0 +1,1 @@
+"""From stored draws to summaries, verdicts, rates, figures and reports."""

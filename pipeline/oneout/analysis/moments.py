@@ -1,0 +1,42 @@
+"""Means and variances with their Monte Carlo errors."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Array
+
+
+class Moments(NamedTuple):
+    mean: float
+    se: float
+    var: float
+    var_se: float
+
+
+def moments(values: Array, finite: float = math.inf) -> Moments:
+    """Of the values that are there. `finite` is the order below which their law has moments.
+
+    An estimate whose own mean or variance is infinite is NaN, not a number that only looks precise.
+    """
+    values = values[~np.isnan(values)]
+    count = len(values)
+    mean = float(values.mean()) if count and finite > 1 else math.nan
+    if count < 2 or finite <= 2 or not math.isfinite(mean):
+        return Moments(mean, math.nan, math.nan, math.nan)
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = (values - mean) ** 2
+        var = squares.sum() / (count - 1)
+        # Var s² = (μ₄ − σ⁴·(N − 3)/(N − 1))/N; the normal formula would assume μ₄ = 3σ⁴.
+        spread = ((squares**2).mean() - var**2 * (count - 3) / (count - 1)) / count
+    var_se = math.sqrt(max(spread, 0)) if finite > 4 and count > 3 else math.nan
+    return Moments(mean, math.sqrt(var / count), float(var), var_se)
+
+
+def tail_note(finite: float) -> str:
+    """Why some estimates are NaN."""
+    for order, lost in ((1, "means"), (2, "standard errors and variances"), (4, "the errors of variances")):
+        if finite <= order:
+            return f"heavy tails: the loss has finite moments only below order {finite:.3g}, so {lost} do not exist"
+    return ""

@@ -1,0 +1,43 @@
+"""What `oneout list` prints."""
+
+import inspect
+
+from oneout.bounds import BOUNDS
+from oneout.cli.display import show_table
+from oneout.kernels import KERNELS
+from oneout.losses import LOSSES
+from oneout.problems import PROBLEMS
+from oneout.study import shipped_studies
+
+_KINDS = {
+    "draw": "on every draw",
+    "mean": "in the mean",
+    "variance": "on the variance",
+    "probability": "in probability",
+}
+
+
+def _headline(thing: object) -> str:
+    return (inspect.getdoc(thing) or "").partition("\n")[0]
+
+
+def show_catalogue() -> None:
+    studies = {
+        name: path.read_text("utf-8").partition("\n")[0].lstrip("# ")
+        for name, path in shipped_studies().items()
+    }
+    show_table(["study", ""], studies.items())
+    for title, things in (("problem", PROBLEMS), ("kernel", KERNELS), ("loss", LOSSES)):
+        show_table([title, ""], ((name, _headline(thing)) for name, thing in things.items()))
+    show_table(
+        ["bound", ""],
+        (
+            (
+                name,
+                _KINDS[bound.kind]
+                + "; radius grids" * bound.in_ball
+                + "; leave_two_out" * bound.leave_two_out,
+            )
+            for name, bound in BOUNDS.items()
+        ),
+    )

@@ -1,0 +1,56 @@
+"""A progress bar on a terminal, and plain lines in a log."""
+
+import time
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+
+from oneout.cli.display import duration, say
+from oneout.sweep.run import Watcher
+
+
+class Progress(Watcher):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True)
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.TextColumn("{task.description}"),
+            console=self._console,
+            transient=True,
+        )
+        self._task: progress.TaskID | None = None
+        self._started = time.monotonic()
+        self._last: tuple[str, bool, float] = (
+            "",
+            False,
+            0.0,
+        )  # the last line's stage, whether final, and time
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._task is not None:
+            self._bar.stop()
+
+    def say(self, message: str) -> None:
+        say(message)
+
+    def progress(self, stage: str, done: int, total: int, seconds_left: float | None) -> None:
+        text = f"{done:,} of {total:,} {stage}"
+        if seconds_left is not None and done < total:
+            text += f", about {duration(seconds_left)} left"
+        if self._console.is_terminal:
+            if self._task is None:
+                self._bar.start()
+                self._task = self._bar.add_task(text)
+            self._bar.update(self._task, description=text, completed=done, total=total)
+            return
+        elapsed = time.monotonic() - self._started
+        # Lines thin out as the run goes on, so that a week's log stays short.
+        if (stage, done == total) != self._last[:2] or elapsed - self._last[2] > min(
+            max(5, elapsed / 10), 600
+        ):
+            self._last = (stage, done == total, elapsed)
+            self._console.out(f"[{duration(elapsed)}] {text}", highlight=False)

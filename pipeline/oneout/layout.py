@@ -1,0 +1,81 @@
+"""A study's grid as plain data: all that is needed to read its results, with none of its code."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Indices
+
+QUANTITIES = {
+    "loo_error": "leave-one-out error",
+    "train_error": "training error",
+    "loo_misclassification": "leave-one-out misclassification rate",
+    "risk": "true risk",
+    "fold_risk": "true risk without the last point",
+    "misclassification_risk": "true misclassification rate",
+    "excess_risk": "excess risk",
+    "loo_excess": "leave-one-out excess error",
+    "integrated_excess": "leave-one-out excess error, noise integrated out",
+    "norm_squared": "squared norm of the fit",
+    "support_fraction": "share of support vectors",
+    "certificate": "largest certificate",
+}
+
+POPULATION = "population"  # the entry of a cell's facts that is no bound's
+
+
+class Slot(NamedTuple):
+    """A place in the grid, and the stored work that fills it. Both keys are made from content alone."""
+
+    position: tuple[int, ...]
+    sample: str  # seed, problem and n
+    cell: str  # loss, s, ε, and c_n or radius
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    axes: list[tuple[str, list[Any]]]  # (dimension, labels): loss, s, c_n or radius, n, then what is swept
+    c_values: list[list[list[float]]]  # [s][c_n][n]; empty in a radius study
+    slots: list[Slot]
+    sizes: dict[str, int]  # sample → n
+    draws: dict[str, int]  # sample → draws asked for
+    bounds: list[tuple[str, str]]  # (label, key in the store)
+    identity: dict[str, Any]
+    study: str  # as TOML
+    quantities: list[str] = field(default_factory=lambda: list(QUANTITIES))
+    shard: tuple[int, int] = (0, 1)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Layout":
+        slots = [Slot(tuple(position), sample, cell) for position, sample, cell in data["slots"]]
+        return cls(**{**data, "slots": slots, "shard": tuple(data["shard"])})
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(labels) for _, labels in self.axes)
+
+    @cached_property
+    def cells(self) -> dict[str, dict[str, list[tuple[int, ...]]]]:
+        """sample → cell → its positions, in an order that does not depend on how the grid was typed."""
+        cells: dict[str, dict[str, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))
+        for slot in sorted(self.slots, key=lambda slot: (self.sizes[slot.sample], slot.sample, slot.cell)):
+            cells[slot.sample][slot.cell].append(slot.position)
+        return {sample: dict(positions) for sample, positions in cells.items()}
+
+    @cached_property
+    def _offsets(self) -> dict[str, int]:
+        counts = [self.draws[sample] for sample in self.cells]
+        return dict(zip(self.cells, np.cumsum([0, *counts[:-1]]).tolist(), strict=True))
+
+    def own_draws(self, sample: str) -> Indices:
+        """The draws that fall to this shard. They are dealt like cards, so every shard gets the same mix of n."""
+        index, count = self.shard
+        return np.arange((index - self._offsets[sample]) % count, self.draws[sample], count)

@@ -1,0 +1,50 @@
+"""The worst case: equally likely points that tell nothing about each other."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from pydantic import Field
+
+from oneout.arrays import Array
+from oneout.kernels import Delta, Kernel
+from oneout.problems.spectrum import Spectrum
+from oneout.problems.synthetic import Synthetic
+
+
+class Atoms(Synthetic):
+    """x uniform on m points; K = 1[x = x']; f* ≡ m^(−1/2)"""
+
+    count: int = Field(8, ge=1, le=1_000_000)
+
+    @property
+    def plain_kernel(self) -> Kernel:
+        return Delta()
+
+    def draw_inputs(self, n: int, rng: np.random.Generator) -> Array:
+        return rng.integers(self.count, size=(n, 1)).astype(float)
+
+    def truth(self, x: Array) -> Array:
+        return np.full(len(x), self.sup_truth)
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        return np.arange(float(self.count))[:, None], np.ones(self.count)
+
+    @property
+    def sup_truth(self) -> float:
+        return 1 / math.sqrt(self.count)
+
+    def plain_basis(self, x: Array) -> Array:
+        return Delta()(x, self.law.nodes)
+
+    @property
+    def comparators(self) -> Array:
+        return self._with_constant(self.truth(self.law.nodes)[:, None])  # by symmetry, a multiple of f*
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(1 / self.count + self.intercept * (np.arange(self.count) == 0))
+
+    @property
+    def space_dimension(self) -> float:
+        return self.count

@@ -1,0 +1,34 @@
+"""The exponential kernel, whose effective dimension grows like ln n / ln ln n."""
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.kernels import ExponentialKernel, Kernel
+from oneout.problems.cube import gauss_rule
+from oneout.problems.synthetic import Synthetic
+
+
+class ExponentialProblem(Synthetic):
+    """x uniform on [−1, 1]; K = exp(xx'); f* = K(1, ·)/√e"""
+
+    @property
+    def plain_kernel(self) -> Kernel:
+        return ExponentialKernel()
+
+    def draw_inputs(self, n: int, rng: np.random.Generator) -> Array:
+        return 2 * rng.random((n, 1)) - 1
+
+    def truth(self, x: Array) -> Array:
+        return np.exp(x[:, 0] - 0.5)
+
+    def quadrature(self, size: int) -> tuple[Array, Array]:
+        nodes, weights = gauss_rule(size)
+        return np.r_[nodes, -1.0, 1.0][:, None], np.r_[weights, 0.0, 0.0]
+
+    @property
+    def decay(self) -> float:
+        return np.inf
+
+    @property
+    def rank(self) -> float:
+        return self.node_basis.shape[1]

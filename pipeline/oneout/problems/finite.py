@@ -1,0 +1,50 @@
+"""Problems whose population is a list of weighted rows."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.errors import NotCertified
+from oneout.losses import FAR, Hinge, Loss
+from oneout.problems.base import Problem, Sample
+from oneout.solver import Design, fit_only
+
+_LARGEST_SEPARABILITY_CHECK = 4096
+
+
+class Finite(Problem):
+    @cached_property
+    def _separator(self) -> float | None:
+        """‖p‖² of the hard-margin machine on all rows, or None if there is none."""
+        if "classification" not in self.law.responses or len(self.law.nodes) > _LARGEST_SEPARABILITY_CHECK:
+            return None
+        design = Design.from_kernel(self.full_kernel, self.law.nodes)
+        try:
+            alpha = fit_only(design, self.law.response("classification").mean, Hinge(), math.inf)
+        except (ValueError, NotCertified):
+            return None
+        return float(design.norm_squared(alpha))
+
+    @property
+    def separable(self) -> bool:
+        return self._separator is not None
+
+    def separator_norm_squared(self, sample: Sample) -> float:
+        assert self._separator is not None
+        return self._separator
+
+
+def pooled_minimisers(loss: Loss, y: Array, groups: Indices) -> Array:
+    """For each row, the p that minimises the loss summed over its group, by bisection on the slope."""
+    size = groups.max() + 1
+    if loss.task == "classification":
+        return loss.best_prediction(np.bincount(groups, y > 0) / np.bincount(groups))[groups]
+    reach = np.ptp(y) + FAR
+    low, high = np.full(size, y.min() - reach), np.full(size, y.max() + reach)
+    for _ in range(100):
+        middle = (low + high) / 2
+        rising = np.bincount(groups, loss.derivative(middle[groups], y)) >= 0
+        low, high = np.where(rising, low, middle), np.where(rising, middle, high)
+    return high[groups]

@@ -1,0 +1,198 @@
+"""The run folder: its lock, its manifest, and the renames through which every change happens."""
+
+import dataclasses
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from oneout.errors import Refused
+from oneout.files import Attachment
+from oneout.layout import Layout
+from oneout.store import parts
+from oneout.store.shelf import Shelf
+
+FORMAT_VERSION = 1
+
+_OWN_FILES = ("study.toml", "provenance.json", "summary.zarr", "report.html")
+
+
+def _group(attributes: dict[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def check_version(version: Any, where: Path) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise Refused(
+            f"{where} has format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade oneout."
+        )
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str], session: str | None = None) -> None:
+        self.path = Path(path).expanduser()
+        self.session = session or uuid.uuid4().hex  # names this writer's staging folder
+        self.draws = self.path / "draws.zarr"
+        self.summary = self.path / "summary.zarr"
+        self.study = self.path / "study.toml"
+        self.staging = self.path / ".staging" / self.session
+
+    # Reading
+
+    def layout(self) -> Layout:
+        """The latest study's grid. The manifest is kept twice, since nothing can be read without it."""
+        if not self.draws.is_dir():
+            raise Refused(f"{self.path} is not a run folder: it has no draws.zarr. Check the path.")
+        versions = []
+        for copy in (self.draws / "zarr.json", self.draws / "manifest" / "zarr.json"):
+            with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+                attributes = json.loads(copy.read_bytes())["attributes"]
+                versions.append(version := attributes["format_version"])
+                text = attributes["layout"]
+                if version == FORMAT_VERSION and _sha256(text) == attributes["sha256"]:
+                    return Layout.from_json(json.loads(text))
+        for version in versions:
+            check_version(version, self.draws)
+        raise Refused(
+            f"{self.draws}: both copies of the manifest are damaged. Restore its zarr.json from a backup."
+        )
+
+    def samples(self) -> list[str]:
+        """Every sample key that is stored, in the latest grid or not."""
+        return sorted(path.name for path in self.draws.glob("n*-*") if path.is_dir())
+
+    def part_paths(self, sample: str) -> list[Path]:
+        return sorted(path for path in (self.draws / sample).glob("[0-9a-f]*-*") if path.is_dir())
+
+    def shelf(self, layout: Layout, sample: str, *, verify: bool = False) -> Shelf:
+        return Shelf(layout, sample, self.part_paths(sample), verify=verify)
+
+    def shelves(self, layout: Layout, *, verify: bool = False) -> Iterator[Shelf]:
+        return (self.shelf(layout, sample, verify=verify) for sample in layout.cells)
+
+    def contents_digest(self, layout: Layout) -> str:
+        """Changes whenever the grid does, or a part comes or goes."""
+        names = [[path.name for path in self.part_paths(sample)] for sample in layout.cells]
+        return _sha256(
+            json.dumps([layout.name, layout.study, layout.bounds, layout.quantities, layout.shard, names])
+        )
+
+    def attachments(self) -> list[Attachment]:
+        found = (
+            Attachment(path.name, path.read_bytes()) for path in self.path.glob("files/*/*") if path.is_file()
+        )
+        return list(found)
+
+    def provenance(self) -> list[dict[str, Any]]:
+        try:
+            return list(json.loads((self.path / "provenance.json").read_bytes())["runs"])
+        except (FileNotFoundError, ValueError, KeyError):
+            return []
+
+    def in_use(self) -> bool:
+        try:
+            with open(self.path / ".lock", "rb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    # Writing
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The kernel frees the lock if this process dies. A refusal leaves no trace."""
+        if not self.draws.exists() and (
+            taken := [name for name in _OWN_FILES if (self.path / name).exists()]
+        ):
+            raise Refused(
+                f"{self.path} is not a run folder, and its {taken[0]} would be replaced. Choose another --out."
+            )
+        created = [path for path in (self.path / ".lock", self.path, *self.path.parents) if not path.exists()]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise Refused(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
+        try:
+            self._acquire(lock)
+            shutil.rmtree(self.staging.parent, ignore_errors=True)  # what killed writers left
+            try:
+                self.staging.mkdir(parents=True)
+                yield
+            finally:
+                shutil.rmtree(self.staging.parent, ignore_errors=True)
+                if not self.draws.exists():
+                    for path in created:
+                        with suppress(OSError):
+                            path.rmdir() if path.is_dir() else path.unlink()
+        finally:
+            os.close(lock)
+
+    def _acquire(self, lock: int) -> None:
+        for _ in range(5):  # `in_use` holds the lock for an instant
+            try:
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.05)
+            except OSError as error:
+                hint = " On Lustre, mount it with `flock`." if error.errno == errno.ENOSYS else ""
+                raise Refused(
+                    f"{self.path}: this file system has no locks ({error.strerror}).{hint}"
+                ) from None
+        raise Refused(f"{self.path} is in use by another run. Wait for it to end, or choose another --out.")
+
+    def write_file(self, path: Path, content: bytes) -> None:
+        """All or nothing, and on the disk before it is visible."""
+        temporary = self.staging / uuid.uuid4().hex
+        with open(temporary, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.replace(path)
+
+    def adopt(self, layout: Layout, attachments: Iterable[Attachment]) -> None:
+        """Make this the folder's study. Each step leaves a folder that opens."""
+        for file in attachments:
+            if not (copy := self.path / file.stored_as).exists() or copy.read_bytes() != file.content:
+                self.write_file(copy, file.content)
+        text = json.dumps({field.name: getattr(layout, field.name) for field in dataclasses.fields(layout)})
+        manifest = _group({"format_version": FORMAT_VERSION, "layout": text, "sha256": _sha256(text)})
+        root = self.draws if self.draws.exists() else self.staging / self.draws.name
+        self.write_file(root / "zarr.json", manifest)
+        self.write_file(root / "manifest" / "zarr.json", manifest)
+        if root != self.draws:
+            root.rename(self.draws)
+        self.write_file(self.study, layout.study.encode())
+
+    def _shelve(self, sample: str, staged: Path) -> None:
+        if not (group := self.draws / sample / "zarr.json").exists():
+            self.write_file(group, _group({}))
+        staged.rename(self.draws / sample / staged.name)
+
+    def add(self, sample: str, content: parts.Block | parts.Facts, origin: dict[str, Any]) -> None:
+        self._shelve(sample, parts.stage(self.staging, content, origin))
+
+    def copy_in(self, sample: str, part: Path) -> None:
+        self._shelve(
+            sample, Path(shutil.copytree(part, self.staging / part.name, copy_function=shutil.copyfile))
+        )
+
+    def discard(self, path: Path) -> None:
+        shutil.rmtree(path.rename(self.staging / uuid.uuid4().hex))
+
+    def record(self, runs: list[dict[str, Any]]) -> None:
+        self.write_file(self.path / "provenance.json", json.dumps({"runs": runs}, indent=1).encode())

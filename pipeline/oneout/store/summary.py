@@ -1,0 +1,52 @@
+"""summary.zarr: derived from the draws, and replaced whole."""
+
+import hashlib
+import warnings
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from oneout.store.folder import FORMAT_VERSION, RunFolder, check_version
+from oneout.store.parts import COMPRESSORS
+
+
+def _digest(dataset: xr.Dataset) -> str:
+    """Catches a lost chunk, which zarr would read as NaN."""
+    digest = hashlib.sha256()
+    for _, variable in sorted(dataset.variables.items()):
+        values = variable.values
+        if values.dtype.kind in "OUT":
+            digest.update("\0".join(values.ravel().tolist()).encode())
+        else:
+            digest.update(
+                np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
+            )  # one kind of NaN
+    return digest.hexdigest()
+
+
+def write_summary(folder: RunFolder, summary: xr.Dataset, spectrum: xr.Dataset) -> None:
+    staged = folder.staging / folder.summary.name
+    for group, dataset in ((None, summary), ("spectrum", spectrum)):
+        dataset = dataset.assign_attrs(format_version=FORMAT_VERSION, sha256=_digest(dataset))
+        encoding = {name: {"compressors": COMPRESSORS} for name in dataset.variables}
+        dataset.to_zarr(staged, group=group, mode="a", encoding=encoding, consolidated=False, zarr_format=3)
+    with warnings.catch_warnings():
+        # Consolidated metadata is not in zarr's specification yet, but xarray warns when it is absent.
+        warnings.filterwarnings("ignore", message="Consolidated metadata")
+        zarr.consolidate_metadata(staged)
+    if folder.summary.exists():
+        folder.discard(folder.summary)
+    staged.rename(folder.summary)
+
+
+def read_summary(folder: RunFolder, group: str | None = None) -> xr.Dataset | None:
+    """In memory; None if it is absent or damaged."""
+    try:
+        dataset = xr.open_zarr(folder.summary, group=group, chunks=None, consolidated=True).load()
+    except (FileNotFoundError, ValueError, KeyError, RuntimeError, TypeError):
+        return None
+    check_version(dataset.attrs.get("format_version"), folder.summary)
+    for variable in dataset.variables.values():
+        variable.encoding = {}
+    return dataset if dataset.attrs.pop("sha256", None) == _digest(dataset) else None

@@ -1,0 +1,106 @@
+"""Formulas in n and s. They are parsed into a tree and walked; nothing is executed."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from oneout.errors import suggest
+
+MAX_LENGTH = 200
+
+_OPERATORS: dict[type, Callable[..., float]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Pow: math.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+_UNARY: dict[str, Callable[..., float]] = {
+    "sqrt": math.sqrt,
+    "log": math.log,
+    "exp": math.exp,
+    "round": round,
+}
+_FUNCTIONS: dict[str, Callable[..., float]] = {**_UNARY, "min": min, "max": max}
+
+Evaluator = Callable[[dict[str, float]], float]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Two formulas are equal if they parse alike: spaces, brackets and 10 against 10.0 do not count."""
+
+    canonical: str
+    label: str = field(compare=False)
+    _evaluate: Evaluator = field(compare=False, repr=False)
+
+    @classmethod
+    def parse(cls, source: object, variables: tuple[str, ...] = ("n", "s")) -> "Formula":
+        if isinstance(source, bool) or not isinstance(source, str | int | float):
+            raise ValueError(f"give a number or a formula in quotes, not {source!r}")
+        label = str(source).strip()
+        if len(label) > MAX_LENGTH:
+            raise ValueError(f"a formula may have {MAX_LENGTH} characters, and this one has {len(label)}")
+        text = label.lower().replace("^", "**").replace("−", "-").replace("×", "*")
+        if text in ("inf", "infinity"):
+            return cls("inf", label, lambda values: math.inf)
+        try:
+            canonical, evaluate = _compile(ast.parse(text, mode="eval").body, variables)
+        except (SyntaxError, RecursionError, OverflowError):
+            raise ValueError(f"cannot read the formula {label!r}; write it like 2*n^(2/3)") from None
+        except ValueError as error:
+            raise ValueError(f"in the formula {label!r}, {error}") from None
+        return cls(canonical, label, evaluate)
+
+    def __call__(self, **values: float) -> float:
+        try:
+            value = float(self._evaluate(values))
+            if not math.isfinite(value) and self.canonical != "inf":
+                raise OverflowError("it overflows")
+        except (ArithmeticError, ValueError) as error:
+            where = ", ".join(f"{name} = {value:g}" for name, value in values.items())
+            raise ValueError(f"{self.label!r} has no value at {where} ({error})") from None
+        return value
+
+    def count(self, n: int) -> int:
+        """The value at n as a number of things: rounded, and at least 1."""
+        if not 0 < (value := self(n=n)) < math.inf:
+            raise ValueError(f"{self.label!r} is {value:g} at n = {n}; it must be positive and finite")
+        return max(1, round(value))
+
+
+def _compile(node: ast.expr, variables: tuple[str, ...]) -> tuple[str, Evaluator]:
+    """The canonical spelling, which is part of the stored format, and a function of the variables."""
+
+    def apply(name: str, function: Callable[..., float], operands: list[ast.expr]) -> tuple[str, Evaluator]:
+        spellings, parts = zip(*(_compile(operand, variables) for operand in operands), strict=True)
+        return f"{name}({','.join(spellings)})", lambda values: function(*(part(values) for part in parts))
+
+    match node:
+        case ast.Constant(value=int() | float() as number) if not isinstance(number, bool):
+            constant = float(number)
+            return repr(constant), lambda values: constant
+        case ast.Name(id=name) if name in variables:
+            return name, lambda values: float(values[name])
+        case ast.Name(id=name):
+            raise ValueError(f"{name!r} is unknown. {suggest(name, variables)}")
+        case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+            return apply(type(op).__name__.lower(), _OPERATORS[type(op)], [left, right])
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return apply(type(op).__name__.lower(), _OPERATORS[type(op)], [operand])
+        case ast.Call(ast.Name(id=name), arguments, []):
+            if name not in _FUNCTIONS:
+                raise ValueError(f"the function {name!r} is unknown. {suggest(name, _FUNCTIONS)}")
+            if (len(arguments) == 1) != (name in _UNARY) or not arguments:
+                raise ValueError(
+                    f"{name} takes {'one argument' if name in _UNARY else 'two or more arguments'}"
+                )
+            return apply(name, _FUNCTIONS[name], arguments)
+    raise ValueError(
+        f"only numbers (with a decimal point), {', '.join(variables)}, + - * / ^ and "
+        f"{', '.join(_FUNCTIONS)} are allowed"
+    )

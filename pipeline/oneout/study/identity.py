@@ -1,0 +1,66 @@
+"""What makes a study another one: its seed, problem, data, plug-ins and random stream."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from oneout.problems import Streams
+
+Identity = dict[str, Any]
+
+
+def stream_fingerprint() -> dict[str, str]:
+    """A digest of each kind of variate in use, rounded so that a last bit of the C library does not count."""
+    kinds = {
+        "random": (),
+        "integers": (1000,),
+        "standard_normal": (),
+        "laplace": (0.0, 1.0),
+        "standard_t": (5.0,),
+        "chisquare": (5.0,),
+    }
+    variates = {k: getattr(Streams.of(0, 2, 0).inputs, k)(*args, size=512) for k, args in kinds.items()}
+    return {k: hashlib.sha256(np.asarray(v, "<f4").tobytes()).hexdigest()[:16] for k, v in variates.items()}
+
+
+def _values(identity: Identity, key: str, other: Identity) -> list[str]:
+    """A parameter's values. A study that lacks the key was run at its default."""
+    return identity["parameters"].get(key) or [identity["defaults"].get(key) or other["defaults"].get(key)]
+
+
+def differences(stored: Identity, new: Identity) -> list[str]:
+    """Why the new study cannot continue the stored one. Sweeping a parameter is no difference."""
+    found = [
+        f"{name}: the file has changed since the run began"
+        for name, digests in new["files"].items()
+        if not set(digests) <= set(stored["files"].get(name, digests))
+    ]
+    if stored["seed"] != new["seed"]:
+        found.append(f"seed: {new['seed']} here, but {stored['seed']} in the folder")
+    if changed := [kind for kind, digest in stored["stream"].items() if new["stream"].get(kind) != digest]:
+        found.append(
+            f"NumPy {new['numpy']} does not reproduce the random stream ({', '.join(changed)}) of "
+            f"NumPy {stored['numpy']}, which began the run; install that release to continue it"
+        )
+    if stored["problem"] != new["problem"]:
+        return [*found, f"problem.name: {new['problem']} here, but {stored['problem']} in the folder"]
+    for key in sorted({*stored["parameters"], *new["parameters"]} - set(new["swept"])):
+        (value,), before = _values(new, key, stored), _values(stored, key, new)
+        if value not in before:
+            found.append(
+                f"problem.{key}: {value} here, but {', '.join(before)} in the folder (a list of both sweeps it)"
+            )
+    return found
+
+
+def combined(stored: Identity, new: Identity) -> Identity:
+    """The new identity, remembering every value and file that the folder has seen."""
+    keys, names = {*stored["parameters"], *new["parameters"]}, {*stored["files"], *new["files"]}
+    return new | {
+        "numpy": stored["numpy"],
+        "parameters": {key: sorted({*_values(stored, key, new), *_values(new, key, stored)}) for key in keys},
+        "files": {
+            name: sorted({*stored["files"].get(name, []), *new["files"].get(name, [])}) for name in names
+        },
+    }

@@ -1,0 +1,1 @@
+"""Running a study on Dask. Nothing outside this package schedules work."""

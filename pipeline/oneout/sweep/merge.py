@@ -1,0 +1,79 @@
+"""Joining run folders of one study."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from oneout.analysis.opening import refresh_summary
+from oneout.errors import Refused
+from oneout.layout import Layout
+from oneout.store import RunFolder
+from oneout.store.parts import Damaged, Part
+from oneout.study.identity import combined, differences
+from oneout.sweep.run import Watcher, recorded, stopping_on_disk_errors
+
+
+def _covers(layout: Layout, other: Layout) -> bool:
+    return {key for _, key in other.bounds} <= {key for _, key in layout.bounds} and all(
+        cells.keys() <= layout.cells.get(sample, {}).keys() and other.draws[sample] <= layout.draws[sample]
+        for sample, cells in other.cells.items()
+    )
+
+
+def _joint_layout(folders: Sequence[RunFolder], watcher: Watcher) -> Layout:
+    """The largest of the folders' grids, with all that they have seen."""
+    layouts = [folder.layout() for folder in folders]
+    widest = max(
+        range(len(folders)),
+        key=lambda i: (
+            sum(layouts[i].draws[slot.sample] for slot in layouts[i].slots),
+            len(layouts[i].bounds),
+        ),
+    )
+    layout, identity = layouts[widest], layouts[widest].identity
+    for folder, other in zip(folders, layouts, strict=True):
+        # Either may be the extension of the other.
+        if (found := differences(identity, other.identity)) and differences(other.identity, identity):
+            listed = "".join(f"\n  {difference}" for difference in found)
+            raise Refused(
+                f"{folder.path} is not the study in {folders[widest].path}:{listed}\nMerge folders of one study."
+            )
+        identity = combined(other.identity, identity)
+        if not _covers(layout, other):
+            watcher.say(
+                f"{folder.path} has cells outside the grid of {folders[widest].path}. They are merged too; "
+                "run a study that lists them to get them into the summary."
+            )
+    return replace(layout, identity=identity, shard=(0, 1))
+
+
+def merge(sources: Sequence[RunFolder], out: RunFolder, watcher: Watcher) -> None:
+    """Copy every sound part that `out` lacks. A draw that several parts hold still counts once."""
+    with stopping_on_disk_errors(out), out.writing():
+        layout = _joint_layout([*sources, *([out] if out.draws.exists() else [])], watcher)
+        out.adopt(
+            layout, {file.stored_as: file for source in sources for file in source.attachments()}.values()
+        )
+        runs = out.provenance()
+        runs += [run for source in sources for run in source.provenance()]
+        out.record([run for i, run in enumerate(runs) if run not in runs[:i]])
+        with recorded(out, "merge"):
+            for sample in sorted({sample for source in (*sources, out) for sample in source.samples()}):
+                for path in out.shelf(layout, sample, verify=True).damaged:
+                    out.discard(path)
+                held = {path.name for path in out.part_paths(sample)}
+                for source in sources:
+                    for path in source.part_paths(sample):
+                        if path.name not in held and _is_sound(path, source, watcher):
+                            out.copy_in(sample, path)
+                            held.add(path.name)
+            refresh_summary(out, layout)
+
+
+def _is_sound(path: Path, source: RunFolder, watcher: Watcher) -> bool:
+    try:
+        Part.open(path).read()
+    except Damaged as damage:
+        watcher.say(f"Left out of {source.path}: {damage}.")
+        return False
+    return True

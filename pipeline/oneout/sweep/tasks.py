@@ -1,0 +1,206 @@
+"""What a worker does. It writes its own results, and only a small receipt goes back."""
+
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from oneout.arrays import Indices
+from oneout.errors import Stopped, describe
+from oneout.facts import bound_facts, population_facts, spectrum_facts
+from oneout.layout import POPULATION, QUANTITIES
+from oneout.measure import Request, TestedDraw, measure
+from oneout.store import RunFolder
+from oneout.store.parts import Block, Facts
+from oneout.store.shelf import SAMPLE
+from oneout.study import Study, stored_study
+from oneout.sweep.resources import admitted, batch_size
+
+
+@dataclass(frozen=True)
+class FactsTask:
+    sample: str
+    keys: dict[str, list[str]]  # cell → the facts it lacks
+
+    @property
+    def size(self) -> int:
+        return len(self.keys)
+
+    def split(self) -> list["FactsTask"]:
+        return [replace(self, keys={cell: keys}) for cell, keys in self.keys.items()]
+
+    def compute(self, study: Study) -> Facts:
+        return {cell: {key: self._find(study, cell, key) for key in keys} for cell, keys in self.keys.items()}
+
+    def _find(self, study: Study, cell: str, key: str) -> dict[str, Any]:
+        try:
+            if cell == SAMPLE:
+                return spectrum_facts(study.problem(self.sample), study.in_ball)
+            setting = _setting(study, self.sample, cell)
+            return (
+                population_facts(setting)
+                if key == POPULATION
+                else bound_facts(study.bounds[key], key, setting)
+            )
+        except Exception as error:
+            return {"failed": f"in {key}: {describe(error)}"}
+
+    def lost(self, reason: str) -> Facts:
+        return {cell: {key: {"failed": reason} for key in keys} for cell, keys in self.keys.items()}
+
+
+@dataclass(frozen=True)
+class Known:
+    """The facts of a cell that its draws use."""
+
+    reference_risk: float
+    constants: dict[str, float]  # of the bounds that apply
+
+    @classmethod
+    def of(cls, facts: dict[str, Any], keys: Sequence[str]) -> "Known":
+        constants = {key: facts[key]["constant"] for key in keys if "constant" in facts[key]}
+        return cls(facts[POPULATION]["reference_risk"], constants)
+
+
+@dataclass(frozen=True)
+class DrawTask:
+    sample: str
+    cells: dict[str, Known]
+    draws: Indices
+
+    @property
+    def size(self) -> int:
+        return len(self.cells) * len(self.draws)
+
+    def split(self) -> list["DrawTask"]:
+        if len(self.draws) > 1:
+            return [
+                replace(self, draws=draws) for draws in np.array_split(self.draws, min(len(self.draws), 16))
+            ]
+        return [replace(self, cells={cell: known}) for cell, known in self.cells.items()]
+
+    def compute(self, study: Study) -> Block:
+        requests = [
+            Request(
+                _setting(study, self.sample, cell),
+                known.reference_risk,
+                {key: (study.bounds[key], constant) for key, constant in known.constants.items()},
+            )
+            for cell, known in self.cells.items()
+        ]
+        applied = dict.fromkeys(key for known in self.cells.values() for key in known.constants)
+        columns = (*QUANTITIES, *(f"{key}:{name}" for key in applied for name in study.bounds[key].columns))
+        block = Block(
+            tuple(self.cells),
+            columns,
+            self.draws,
+            np.full((len(requests), len(columns), len(self.draws)), np.nan),
+            {},
+        )
+        step, everything = batch_size(requests[0].setting), list(range(len(requests)))
+        for start in range(0, len(self.draws), step):
+            _fill(block, study.top.seed, requests, everything, range(len(self.draws))[start : start + step])
+        return block
+
+    def lost(self, reason: str) -> Block:
+        failures = {(cell, draw): reason for cell in self.cells for draw in self.draws.tolist()}
+        return Block(
+            tuple(self.cells),
+            ("train_error",),
+            self.draws,
+            np.full((len(self.cells), 1, len(self.draws)), np.nan),
+            failures,
+        )
+
+
+Task = FactsTask | DrawTask
+
+
+@lru_cache(maxsize=64)
+def _setting(study: Study, sample: str, cell: str) -> Any:
+    return study.setting(sample, cell)
+
+
+def _fill(block: Block, seed: int, requests: list[Request], rows: list[int], places: range) -> None:
+    """Measure these cells on these draws. If that raises, narrow it down to the single fits at fault."""
+    try:
+        at = requests[0].setting
+        draws = [TestedDraw.make(at.problem, seed, at.n, int(block.draws[place])) for place in places]
+        measured = list(measure(draws, [requests[row] for row in rows]))
+    except Exception as error:
+        reason = describe(error)
+    else:
+        for row, columns in zip(rows, measured, strict=True):
+            for name, values in columns.items():
+                block.values[row, block.columns.index(name), places.start : places.stop] = values
+        return
+    draws = []
+    if len(places) > 1:
+        for place in places:
+            _fill(block, seed, requests, rows, range(place, place + 1))
+    elif len(rows) > 1:
+        for row in rows:
+            _fill(block, seed, requests, [row], places)
+    else:
+        block.failures[block.cells[rows[0]], int(block.draws[places.start])] = reason
+
+
+@dataclass(frozen=True)
+class Order:
+    """What every task of a run is told."""
+
+    folder: str
+    session: str
+    study: str  # as TOML
+
+
+@dataclass(frozen=True)
+class Receipt:
+    host: str
+    seconds: float  # of computing, without loading and writing
+    failed: int
+
+
+@lru_cache(maxsize=2)
+def _load(order: Order) -> Study:
+    return stored_study(order.study, RunFolder(order.folder).path)
+
+
+def unreachable(order: Order) -> str:
+    """Why this worker cannot write to the run folder, or nothing."""
+    folder = RunFolder(order.folder, order.session)
+    try:
+        (folder.staging / f"probe-{socket.gethostname()}").touch()
+    except OSError as error:
+        return (
+            f"A worker on {socket.gethostname()} cannot write to the run folder {order.folder} ({error.strerror}). "
+            "Workers write their own results, so put --out on a file system that all of them see at that path."
+        )
+    return ""
+
+
+def execute(order: Order, task: Task, memory: int) -> Receipt:
+    folder = RunFolder(order.folder, order.session)
+    if not folder.staging.is_dir():
+        raise Stopped(unreachable(order))
+    study = _load(order)
+    if task.sample not in study.samples:
+        raise Stopped(
+            f"A worker on {socket.gethostname()} has another version of a plug-in module. Install the same."
+        )
+    with admitted(memory):
+        started = time.perf_counter()
+        content = task.compute(study)
+        seconds = time.perf_counter() - started
+    folder.add(
+        task.sample, content, {"host": socket.gethostname(), "oneout": _VERSION, "numpy": np.__version__}
+    )
+    return Receipt(socket.gethostname(), seconds, len(content.failures) if isinstance(content, Block) else 0)
+
+
+_VERSION = version("oneout")
