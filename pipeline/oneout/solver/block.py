@@ -55,7 +55,7 @@ def settle(form: Numbers, response: Array, table: Array, steps: int, reduction: 
         _eliminate(system, x)
         for i in range(size):
             move[i] = dot(response[i], x)
-        length, shortest = 1.0, 1e-4 if merit > 1e-16 * first else 1.0
+        length, shortest = 1.0, 1e-5 if merit > 1e-16 * first else 1.0
         while length >= shortest:
             for i in range(size):
                 next_p[i] = p[i] + length * move[i]

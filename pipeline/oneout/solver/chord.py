@@ -6,8 +6,10 @@ Hessian ill-conditioned, a product with G itself verifies the result, and mends 
 
 import math
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from oneout.arrays import Array, Indices
 from oneout.solver import chord_steps as steps
@@ -23,6 +25,15 @@ SMALL = 100  # up to this size, one compiled call fits a whole sample
 WHOLE = 2048  # up to this size, S is formed even if it has a short factor
 STIFFEST = 1e10  # the cap on W·K(x, x), which keeps the Hessian within reach of float64
 AIM = (TOLERANCE / 2) ** 2
+
+
+class Linearised(NamedTuple):
+    """The problem near the full fit."""
+
+    response: Gram  # S, for products
+    rows: Array  # S, or its factor if S is too large
+    fixed: Array  # the table of `chord_steps`
+    doubtful: bool  # whether results must be verified with G
 
 
 class Chord(Method):
@@ -46,70 +57,107 @@ class Chord(Method):
         return newton.minimise(sample, w, start, push)
 
     @cached_property
-    def _linearised(self) -> tuple[Gram, Array, Array, bool]:
-        """S for products, S or its factor for rows, the table of the full fit, and whether to verify."""
+    def _linearised(self) -> Linearised | None:
         sample, full, gram = self.sample, self.full, self.sample.gram
         w = sample.weights()
         stiffness = sample.curve.project(w, sample.y, full.z, full.a, gram.trace)[2]
         springs = np.minimum(stiffness, STIFFEST / (gram.diagonal + 1e-30))
-        response = gram.response(springs)
+        try:
+            response = gram.response(springs)
+        except np.linalg.LinAlgError:
+            return None
         compliance = response.diagonal / np.maximum(1 - springs * response.diagonal, 1e-14) + 1e-30
+        if (
+            not sample.curve.smooth
+        ):  # a point held by a stiff neighbour must be able to follow when it lets go
+            compliance = np.maximum(compliance, gram.diagonal / (3 * len(w)))
         fixed = np.array([w, sample.y, springs, compliance, full.p, full.a, gram.root, full.blur])
         if isinstance(response, Factored):
             rows = response.block(np.arange(len(w))) if len(w) <= WHOLE else response.features
         else:
             assert isinstance(response, Dense)
             rows = response.matrix
-        verified = not sample.curve.smooth or gram.precision * (springs @ gram.diagonal) > 1e-8
-        return response, np.ascontiguousarray(rows), fixed, bool(verified)
+        doubtful = not sample.curve.smooth or gram.precision * (springs @ gram.diagonal) > 1e-8
+        return Linearised(response, np.ascontiguousarray(rows), fixed, bool(doubtful))
 
-    def attempt(self, points: Indices, drop: bool, push: Array) -> Array:
-        try:
-            verified = self._linearised[3] or not drop or bool(push.any())
-        except np.linalg.LinAlgError:
-            return super().attempt(points, drop, push)
-        sample, out = self.sample, np.empty((3, len(points)))
-        notes = np.zeros((len(points), 9))
+    @cached_property
+    def _least_eigenvalue(self) -> float:
+        """A lower bound. It is worth its price only where the gap comes close to the tolerance."""
+        gram = self.sample.gram
+        if not isinstance(gram, Dense) or self.full.gap * gram.diagonal.max() < AIM / 4:
+            return 0.0
+        return float(eigvalsh(gram.matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
+
+    def _notes(self, points: Indices, drop: bool, push: Array | float, verified: bool) -> Array:
+        sample, notes = self.sample, np.zeros((len(points), 9))
         notes[:, steps.OWN_WEIGHT] = sample.weight * (sample.counts[points] - drop)
         notes[:, steps.PUSH], notes[:, steps.BEST], notes[:, steps.GAP] = push, math.inf, math.inf
         notes[:, steps.AIM] = AIM / (4 * sample.gram.diagonal.max() + 1e-30) if verified else AIM
-        wanted = drop and not push.any()
-        if wanted and not verified:
+        if not verified:
             notes[points == self.last, steps.AIM] = -AIM / 25  # negative: the aim is for the whole fit
-        for part in panels(len(points), len(sample.y), max(1 << 18, 64 * len(sample.y))):
-            states = self._run(points[part], notes[part], verified)
-            for row in np.flatnonzero(points[part] == self.last) if wanted else ():
-                note = notes[part][row]
-                if note[steps.GAP] <= 1e3 * self.full.gap + AIM if verified else note[steps.BEST] <= AIM:
-                    self.last_fold = states[row, 0].copy()
-        out[:] = notes[:, steps.PREDICTION :].T
-        return out
+        return notes
 
-    def _run(self, points: Indices, notes: Array, verified: bool) -> Array:
+    def attempt(self, points: Indices, drop: bool, push: Array) -> Array:
+        if self._linearised is None:
+            return super().attempt(points, drop, push)
+        plain = drop and not push.any()
+        verified = self._linearised.doubtful or not plain
+        notes, count = self._notes(points, drop, push, verified), len(self.sample.y)
+        for part in panels(len(points), count, max(1 << 18, 64 * count)):
+            states = self._run(self._linearised, points[part], notes[part], verified)
+            for row in np.flatnonzero(points[part] == self.last) if plain else ():
+                note = notes[part][row]
+                if self.is_near(note[steps.GAP if verified else steps.BEST]):
+                    self.last_fold = states[row, 0].copy()
+        return notes[:, steps.PREDICTION :].T
+
+    def fold(self, k: int) -> Solution:
+        if self._linearised is not None:
+            points = np.array([k])
+            notes = self._notes(points, True, 0.0, True)
+            a, z = self._run(self._linearised, points, notes, True)[0]
+            solution = self.sample.assess(self.sample.weights(without=k), a, z)
+            if solution.converged:
+                return solution
+            if solution.gap < 1e-6:
+                return self.refit(self.sample.weights(without=k), a)
+        return super().fold(k)
+
+    def _run(self, linear: Linearised, points: Indices, notes: Array, verified: bool) -> Array:
         """Fill the notes of one panel of folds. Returns their states."""
-        gram, fixed = self.sample.gram, self._linearised[2]
+        gram, active = self.sample.gram, np.arange(len(points))
         states = np.empty((len(points), 2, len(gram.diagonal)))
         blocks = np.zeros((len(points), 1 + steps.BLOCK), np.intp)
-        active = np.arange(len(points))
-        for _ in range(3):
-            self._converge(points, notes, blocks, states, active, verified)
+        for chances in (2, 1, 0):
+            self._converge(linear, points, notes, blocks, states, active, verified)
             if not verified:
                 break
             change = states[active, 0] - self.full.a
             change[np.arange(len(active)), points[active]] += notes[active, steps.PUSH]
-            noise = gram.precision * (np.abs(change) @ gram.root)
-            steps.verify(self.form, fixed, points, notes, states, active, gram.times(change), noise)
-            active = active[notes[active, steps.GAP] > 4 * notes[active, steps.AIM] + 2 * self.full.gap]
-            if not len(active):
+            moves, noise = gram.times(change), gram.precision * (np.abs(change) @ gram.root)
+            least = self._least_eigenvalue
+            steps.verify(self.form, linear.fixed, points, notes, states, active, moves, noise, least)
+            gaps = notes[active, steps.GAP]
+            again = (gaps > 4 * notes[active, steps.AIM] + 2 * self.full.gap) & (gaps < 1.0)
+            if not (chances and again.any()):
                 break
+            active = active[again]
+            states[active, 1] = moves[again]
             notes[active, steps.BEST], notes[active, steps.STALLS] = math.inf, 0
             notes[active, steps.AIM] /= 4
         return states
 
     def _converge(
-        self, points: Indices, notes: Array, blocks: Indices, states: Array, active: Indices, verified: bool
+        self,
+        linear: Linearised,
+        points: Indices,
+        notes: Array,
+        blocks: Indices,
+        states: Array,
+        active: Indices,
+        verified: bool,
     ) -> None:
-        gram, (response, rows, fixed, _) = self.sample.gram, self._linearised
+        gram, (response, rows, fixed, _) = self.sample.gram, linear
         own_rows = rows[points] if len(rows) == rows.shape[1] else rows[points] @ rows.T
         scales = (gram.trace, gram.precision, float(gram.root.max()))
         active, requests = active.copy(), np.empty((len(active), len(rows)))

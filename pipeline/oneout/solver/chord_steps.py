@@ -46,7 +46,7 @@ def _settle_block(
         table[WEIGHT, t], table[4, t], table[5, t] = w[i], p[i], a[i]
         for u, j in enumerate(members):
             block[t, u] = response[i, j] if dense else dot(response[i], response[j])
-    x = settle(form, block, table, 30, 1e-22 if form[1] == 1 else 1e-8)
+    x = settle(form, block, table, 40, 1e-22 if form[1] == 1 else 1e-8)
     for i in range(len(a)):
         move[i] = x[0] * own_row[i]
     if dense:
@@ -251,8 +251,12 @@ def verify(
     active: Indices,
     moves: Array,
     noise: Array,
+    least: float,
 ) -> None:
-    """Note each fold's gap, from the true changes of its predictions, which are good to noise·√K."""
+    """Note each fold's gap, from the true moves of its predictions, which are good to noise·√K.
+
+    The moves become the predictions. `least` bounds the eigenvalues of G from below, for `method.sharpen`.
+    """
     w, blur = fixed[WEIGHT].copy(), np.empty(fixed.shape[1])
     for slot, fold in enumerate(active):
         k, p, note = points[fold], moves[slot], notes[fold]
@@ -261,5 +265,8 @@ def verify(
         w[k] = note[OWN_WEIGHT]
         gap = total_gap(form, w, fixed[TARGET], states[fold, 0], states[fold, 1], p, blur)
         w[k] = fixed[WEIGHT, k]
-        assign(states[fold, 1], p)
-        note[PREDICTION], note[ERROR], note[GAP] = p[k], math.sqrt(gap) * fixed[ROOT, k] + blur[k], gap
+        misses = 0.0
+        for i in range(len(p)):
+            misses += (abs(p[i] - states[fold, 1, i]) + blur[i]) ** 2
+        distance = math.sqrt(min(gap, misses / least) if least > 0 and gap < math.inf else gap)
+        note[PREDICTION], note[ERROR], note[GAP] = p[k], distance * fixed[ROOT, k] + blur[k], gap

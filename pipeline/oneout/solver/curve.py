@@ -37,6 +37,10 @@ class Curve:
         """How far from a the force can be, within reach of p."""
         return np.maximum(self.force(w, y, p - reach) - a, a - self.force(w, y, p + reach))
 
+    def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
+        """A bound on the stiffness within reach of p, for reach < ½."""
+        return np.where(self.force(w, y, p - reach) == self.force(w, y, p + reach), 0.0, math.inf)
+
     def gaps(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> Array:
         """Bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within blur.
 
@@ -88,6 +92,14 @@ class CompiledCurve(Curve):
         z = np.empty(len(p))
         forces.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
         return z, b, h
+
+    def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
+        (_, before, left), (_, after, right) = (
+            self.project(w, y, end, p, 0.0) for end in (p - reach, p + reach)
+        )
+        if self.smooth:
+            return 2 * np.maximum(left, right)
+        return np.where((before * after <= 0) & (before != after), math.inf, np.maximum(left, right))
 
     def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
         return forces.total_gap(self.numbers, w, y, a, z, p, blur)

@@ -1,14 +1,14 @@
 """The sure method, which refits fold by fold. Faster methods extend it and fall back on it."""
 
 import math
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigvalsh
 
 from oneout.arrays import Array, Indices
 from oneout.solver import newton
-from oneout.solver.gram import EPS
+from oneout.solver.gram import cholesky
 from oneout.solver.sample import Sample, Solution
 
 STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance
@@ -41,13 +41,14 @@ class Method:
         """
         return np.array([[0.0], [math.inf], [math.inf]]).repeat(len(points), axis=1)
 
+    def is_near(self, gap: float) -> bool:
+        """Whether a quick try has come about as close to its solution as the full fit has."""
+        return gap <= 1e3 * self.full.gap + 2.5e-13
+
     def fold(self, k: int) -> Solution:
         start = self.full.a.copy()
         start[k] *= 1 - 1 / self.sample.counts[k]
-        solution = self.refit(self.sample.weights(without=k), start)
-        if k == self.last:
-            self.last_fold = solution.a
-        return solution
+        return self.refit(self.sample.weights(without=k), start)
 
     def bracket(self, points: Indices, drop: bool, estimates: Array, allowed: float) -> Array:
         """New error bounds for these estimates, by quick tries with a push up and a push down.
@@ -73,6 +74,8 @@ class Method:
         """A bound on the error of prediction k: the first one found that is small enough."""
         root, blur = self.sample.gram.root[k], solution.blur[k]
         error, push = solution.distance * root + blur, np.zeros(len(w))
+        if error > allowed and solution is not self.full:
+            error = sharpen(self.sample, w, solution, (allowed - blur) / root).distance * root + blur
         for strength in STRENGTHS:
             if error <= allowed or not 0 < solution.gap < math.inf:
                 return error
@@ -82,35 +85,33 @@ class Method:
                 pushed = self.refit(w, solution.a, push)
                 reach = max(reach, sign * (pushed.p[k] - solution.p[k]) + pushed.gap / size + pushed.blur[k])
             error = min(error, reach)
-        if error <= allowed:
-            return error
-        return min(error, sharpen(self.sample, w, solution).distance * root + blur)
+        return error
 
 
-def sharpen(sample: Sample, w: Array, solution: Solution) -> Solution:
-    """A better distance where points at a kink dominate the gap and are linearly independent.
+def sharpen(sample: Sample, w: Array, solution: Solution, wanted: float) -> Solution:
+    """Try to show that the distance is under `wanted`, where a few very stiff points T dominate the gap.
 
-    On those points T, Σ (a − a*)(p − z) ≤ ν·‖Σ_T (a − a*) K(x, ·)‖ with ν = ‖p − z‖ / √λ_min(G_TT).
-    The norm differs from ‖p − p*‖ by what the other coefficients can swing. If they cannot swing
-    far enough to reach some radius, then by continuity in p − z the exact solution lies inside it.
+    With e = p − z and stiffness at most h, ‖p − p*‖² ≤ eᵀ(G + 1/h)⁻¹e. Eliminating the other points
+    bounds the root by 2‖√h·e‖ + ‖e_T‖ / √λ_min(S_TT), where S is the response with springs h off T.
+    By continuity in e, it is enough that h holds within the radius that comes out.
     """
-    a, z, p, blur, gap, distance = solution
-    gram, gaps = sample.gram, sample.curve.gaps(w, sample.y, a, z, p, blur)
-    tight = np.flatnonzero(gaps > 1e-5 * gap / len(a))
-    if not (0 < len(tight) <= 4096 and math.isfinite(gap)):
-        return solution
-    spectrum = eigvalsh(gram.block(tight), check_finite=False)
-    least = spectrum[0] - 2 * EPS * spectrum[-1] - (gram.precision - 2 * EPS) * spectrum.sum()
-    if least <= 0:
-        return solution
-    nu = float(np.linalg.norm((np.abs(p - z) + blur)[tight])) / math.sqrt(least)
-    others = np.ones(len(a))
-    others[tight] = 0
-    radius = 1.5 * (nu + math.sqrt(gaps @ others))
-    while 0 < radius < distance:
-        swing = sample.curve.swing(w, sample.y, a, p, np.abs(p - z) + blur + radius * gram.root) * others
-        bound = nu / 2 + math.sqrt(nu**2 / 4 + gaps @ others + nu * (swing @ gram.root))
-        if bound < radius:
-            return solution._replace(distance=bound)
-        radius = 1.5 * bound
+    gram, miss = sample.gram, np.abs(solution.p - solution.z) + solution.blur
+    for radius in (0.9 * wanted, wanted / 100):
+        reach = 2 * miss + radius * gram.root
+        if not (0 < radius < solution.distance and reach.max() < 0.5):
+            continue
+        springs = sample.curve.steepest(w, sample.y, solution.z, reach)
+        terms = np.where(springs < 1e8 / (gram.diagonal + 1e-30), springs, math.inf) * (miss**2 + 1e-300)
+        order = terms.argsort()
+        tight = np.sort(order[np.cumsum(terms[order]) > (radius / 8) ** 2])
+        springs[tight] = 0
+        if len(tight) > 4096:
+            continue
+        # Half the radius is left for T. The eigenvalue that this takes is raised by S's own rounding.
+        needed = 4 * (miss[tight] @ miss[tight]) / radius**2 + 2 * gram.precision * gram.diagonal[tight].sum()
+        with suppress(np.linalg.LinAlgError):
+            if len(tight):
+                block = (gram.response(springs) if springs.any() else gram).block(tight)
+                cholesky(block - needed * np.eye(len(tight)))
+            return solution._replace(distance=radius)
     return solution

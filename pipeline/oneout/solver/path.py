@@ -107,7 +107,7 @@ def _certify_full(method: Method) -> Array:
     if errors.max() <= TOLERANCE or errors.max() <= (allowed := tolerance(full.p)):
         return errors
     w = sample.weights()
-    full = method.full = sharpen(sample, w, full)
+    full = method.full = sharpen(sample, w, full, (allowed - full.blur.max()) / sample.gram.root.max())
     errors = full.distance * sample.gram.root + full.blur
     estimates = np.array([full.p, errors, np.full(len(w), full.gap)])
     errors = method.bracket(np.arange(len(w)), False, estimates, allowed)
@@ -151,6 +151,8 @@ def _redo(method: Method, support: Indices, estimates: Array, held_out: Array, c
     for k in np.flatnonzero(~(certificate <= allowed)):
         fold = method.fold(k)
         held_out[k] = fold.p[k]
+        if k == method.last:
+            method.last_fold = fold.a
         allowed = max(allowed, tolerance(held_out[k : k + 1]))
         certificate[k] = method.certify(method.sample.weights(without=k), fold, k, allowed)
         _require(certificate[k], 1e3 * max(allowed, tolerance(fold.p)), "A fold")  # no hope: stop early

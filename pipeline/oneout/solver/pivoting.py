@@ -146,7 +146,7 @@ class Pivoting(Method):
                 rows = np.union1d(order[: near + len(self.basis[0])], points[chosen])
                 swept = self._tableau(self.sample.gram.block(rows), np.searchsorted(rows, self.basis[0]))
                 out[:, chosen] = self._follow(swept, rows, points[chosen], shrink[chosen], push[chosen])
-            waiting = np.flatnonzero(out[2] > 1e3 * self.full.gap + 1e-13)
+            waiting = np.flatnonzero([not self.is_near(gap) for gap in out[2]])
         return out
 
     def _follow(self, swept: Array, rows: Indices, points: Indices, shrink: Array, push: Array) -> Array:
@@ -171,7 +171,7 @@ class Pivoting(Method):
             *(rows, coefficients, freed, moves, noise, self._inverse[1] + growth, gram.precision),
         )
         for row in np.flatnonzero(points == self.last):
-            if shrink[row] < 1 and not push[row] and out[2, row] <= 1e3 * full.gap + 1e-13:
+            if shrink[row] < 1 and not push[row] and self.is_near(out[2, row]):
                 self.last_fold = full.a.copy()
                 self.last_fold[rows] = coefficients[row]
         return out

@@ -1,0 +1,281 @@
+"""Time the solver against what a user would run today, on one BLAS thread.
+
+    python benchmarks/solver.py [SECTION ...]
+
+Prints Markdown tables. Every ratio compares times from the same run, each the best of three.
+"""
+
+import argparse
+import math
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit
+from scipy.stats import gmean
+from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.svm import SVC, SVR, LinearSVC
+from threadpoolctl import threadpool_limits
+
+from oneout.kernels import Delta, ExponentialKernel, Gaussian
+from oneout.losses import make_loss
+from oneout.solver import Design, Fit, leave_one_out, solve
+
+PEERED = [("hinge", 1), ("hinge", 2), ("absolute", 1), ("logistic", 1)]
+OTHERS = [("huber", 1), ("modified_huber", 1), ("exponential", 1)]
+OTHERS += [(name, s) for name in ("hinge", "epsilon_insensitive") for s in (1.5, 3)]
+EVERY = [("squared", 2), *PEERED, *OTHERS]
+TIMED_FOLDS = 3
+
+
+def seconds(task: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        task()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def table(title: str, header: list[str], rows: Iterator[list[str]]) -> None:
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def label(name: str, s: float) -> str:
+    return f"`{name}`" + (f" s = {s:g}" if make_loss(name).own_s is None else "")
+
+
+@dataclass
+class Data:
+    kernel: Callable
+    x: np.ndarray
+    targets: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def cube(cls, n: int, d: int, kernel: Callable | None = None) -> "Data":
+        rng = np.random.default_rng(d)
+        x = rng.uniform(-1, 1, (n, d))
+        f = np.sin(3 * x[:, 0]) + x[:, -1]
+        labels = np.where(rng.random(n) < expit(3 * f), 1.0, -1.0)
+        return cls(kernel or Gaussian(math.sqrt(d) / 2), x, f + 0.3 * rng.normal(size=n), labels)
+
+    @classmethod
+    def resampled(cls, n: int) -> "Data":
+        x, benign = load_breast_cancer(return_X_y=True)
+        x = (x - x.mean(axis=0)) / x.std(axis=0)
+        rows = np.random.default_rng(0).integers(len(x), size=n)
+        return cls(Gaussian(math.sqrt(29)), x[rows, 1:], x[rows, 0], 2.0 * benign[rows] - 1)
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        return self.kernel(self.x, self.x)
+
+    @cached_property
+    def gemm(self) -> float:
+        return seconds(lambda: self.gram @ self.gram)
+
+    def factor(self) -> np.ndarray:
+        lower, pivots, rank, _ = lapack.dpstrf(self.gram, lower=True)
+        return np.tril(lower[:, :rank])[np.argsort(pivots)]
+
+    def y(self, name: str) -> np.ndarray:
+        return self.labels if make_loss(name).task == "classification" else self.targets
+
+    def run(self, name: str, s: float, c_n: float) -> Fit:
+        return leave_one_out(self.gram, self.y(name), loss=name, s=s, c_n=c_n, check_gram=False)
+
+    def ours(self, name: str, s: float, c_n: float, repeats: int = 3) -> float:
+        return seconds(partial(self.run, name, s, c_n), repeats)
+
+    def peer(self, name: str, s: float, c_n: float) -> float:
+        """n refits by the fastest scikit-learn estimator, from a few. The factor is not charged."""
+        n, y, features = len(self.x), self.y(name), self.factor()
+        best = math.inf
+        for model in peers(name, s, c_n / n):
+            total = 0.0
+            for k in range(TIMED_FOLDS):
+                rest = np.delete(np.arange(n), k)
+                inputs = self.gram[np.ix_(rest, rest)] if hasattr(model, "kernel") else features[rest]
+                refit = partial(model.fit, inputs, y[rest])
+                once = seconds(refit, 1)
+                if once * n > 3 * best:  # far behind another estimator
+                    total = math.inf
+                    break
+                total += min(once, seconds(refit, 2))
+            best = min(best, total / TIMED_FOLDS * n)
+        return best
+
+
+def peers(name: str, s: float, weight: float) -> list:
+    linear = {"fit_intercept": False, "tol": 1e-6, "max_iter": 100_000}
+    if name == "absolute":
+        return [SVR(kernel="precomputed", C=weight, epsilon=0, tol=1e-6)]
+    if name == "logistic":
+        solvers = ("lbfgs", "newton-cholesky", "liblinear")
+        return [LogisticRegression(C=weight, solver=solver, **linear) for solver in solvers]
+    if s == 2:
+        return [LinearSVC(C=weight / 2, dual=dual, **linear) for dual in (False, True)]
+    return [SVC(kernel="precomputed", C=weight, tol=1e-6), LinearSVC(C=weight, loss="hinge", **linear)]
+
+
+def settings(n: int = 1024) -> list[tuple[Data, float]]:
+    return [(data, c_n) for data in (Data.cube(n, 2), Data.cube(n, 10)) for c_n in (math.sqrt(n), n)]
+
+
+SETTINGS = ["d = 2, c_n = √n", "d = 2, c_n = n", "d = 10, c_n = √n", "d = 10, c_n = n"]
+
+
+def against_refits() -> None:
+    def rows() -> Iterator[list[str]]:
+        for name, s in PEERED:
+            times = [(data.ours(name, s, c_n), data.peer(name, s, c_n)) for data, c_n in settings()]
+            cells = [f"{peer / ours:.0f}× ({ours * 1e3:.0f} ms)" for ours, peer in times]
+            yield [label(name, s), *cells, f"{gmean([peer / ours for ours, peer in times]):.0f}×"]
+
+    table("Speed-up over refits, n = 1024", ["loss", *SETTINGS, "geometric mean"], rows())
+
+
+def squared() -> None:
+    def measure(data: Data, c_n: float) -> list[str]:
+        n = len(data.x)
+        shifted = np.asfortranarray(data.gram + n / c_n * np.eye(n))
+
+        def floor() -> float:
+            copy = shifted.copy(order="F")
+            factorise = partial(lapack.dpotrf, copy, lower=True, overwrite_a=True, clean=False)
+            return seconds(lambda: lapack.dtrtri(factorise()[0], lower=True, overwrite_c=True), 1)
+
+        def in_study(weights: list[float]) -> float:
+            return seconds(lambda: solve(design, data.targets, make_loss("squared"), weights))
+
+        ours, design = data.ours("squared", 2, c_n), Design.from_gram(data.gram)
+        model = RidgeCV(alphas=[n / c_n], fit_intercept=False)
+        peer = seconds(lambda: model.fit(data.factor(), data.targets))
+        path = in_study(list(c_n / n * np.geomspace(0.1, 10, 20))) / in_study([c_n / n])
+        bare = min(floor() for _ in range(3))
+        return [f"{ours * 1e3:.1f} ms", f"{ours / bare:.2f}", f"{peer / ours:.1f}×", f"{path:.1f}"]
+
+    header = ["setting", "time", "over `potrf` + `trtri`", "speed-up over `RidgeCV`", "20 weights over one"]
+    rows = ([name, *measure(*setting)] for name, setting in zip(SETTINGS, settings(), strict=True))
+    table("Squared loss, n = 1024", header, rows)
+
+
+def in_gemms(title: str, header: list[str], cases: list, losses: list, repeats: int = 3) -> None:
+    rows = (
+        [label(name, s), *(f"{data.ours(name, s, c_n, repeats) / data.gemm:.2f}" for data, c_n in cases)]
+        for name, s in losses
+    )
+    table(f"{title}, in GEMMs of {cases[0][0].gemm * 1e3:.0f} ms", ["loss", *header], rows)
+
+
+def other_losses() -> None:
+    in_gemms("Other losses, n = 1024", SETTINGS, settings(), OTHERS)
+
+
+def cliffs() -> None:
+    n, table_rows = 1024, Data.resampled(1024)
+    cases = [(Data.cube(n, 2), 10 * n), (Data.cube(n, 10), 10 * n), (table_rows, n), (table_rows, 10 * n)]
+    header = ["d = 2, c_n = 10n", "d = 10, c_n = 10n", "resampled table, c_n = n", "the same, c_n = 10n"]
+    in_gemms("Large weights and repeated rows, n = 1024", header, cases, EVERY, repeats=2)
+
+
+def small() -> None:
+    def microseconds(data: Data, name: str, s: float) -> str:
+        design, loss, y = Design.from_kernel(data.kernel, data.x), make_loss(name, s), data.y(name)
+        return f"{seconds(lambda: solve(design, y, loss, [1.0]), 30) * 1e6:.0f}"
+
+    samples = [Data.cube(n, d) for n in (16, 64) for d in (2, 10)]
+    header = ["loss", *(f"n = {len(data.x)}, d = {data.x.shape[1]}" for data in samples)]
+    rows = ([label(*loss), *(microseconds(data, *loss) for data in samples)] for loss in EVERY)
+    table("Small samples at c_n = n, in µs for one `solve`", header, rows)
+
+
+def traced(task: Callable[[], object]) -> int:
+    tracemalloc.start()
+    task()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def memory() -> None:
+    cases = settings()[1::2]
+    rows = (
+        [label(*loss), *(f"{traced(partial(d.run, *loss, c_n)) / d.gram.nbytes:.1f}" for d, c_n in cases)]
+        for loss in EVERY
+    )
+    table("Peak memory besides G, n = 1024, in n × n matrices", ["loss", *SETTINGS[1::2]], rows)
+
+
+def large() -> None:
+    cases = [(Data.cube(4096, d), 4096) for d in (2, 10)]
+    in_gemms("n = 4096", SETTINGS[1::2], cases, EVERY, repeats=1)
+
+
+def peak_resident(task: Callable[[], object]) -> tuple[float, float]:
+    """Seconds, and the whole process's peak in GB (Linux only)."""
+    with open("/proc/self/clear_refs", "w") as control:
+        control.write("5")
+    elapsed = seconds(task, 1)
+    with open("/proc/self/status") as status:
+        return elapsed, next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
+
+
+def low_rank() -> None:
+    def atoms(n: int) -> Data:
+        data = Data.cube(n, 1, Delta())
+        data.x = np.floor(50 * data.x)
+        return data
+
+    problems = {
+        "exp(ab)": partial(Data.cube, d=1, kernel=ExponentialKernel()),
+        "Gaussian, d = 1": partial(Data.cube, d=1),
+        "Gaussian, d = 2": partial(Data.cube, d=2),
+        "100 atoms": atoms,
+        "resampled table": Data.resampled,
+    }
+    jobs = [("squared", 100_000), ("squared", 1_000_000), ("logistic", 20_000), ("hinge", 20_000)]
+
+    def measure(data: Data, name: str) -> str:
+        def task() -> None:
+            (fit,) = solve(Design.from_kernel(data.kernel, data.x), data.y(name), make_loss(name), [1.0])
+            assert isinstance(fit, Fit), fit
+
+        return "{:.2f} s, {:.2f} GB".format(*peak_resident(task))
+
+    rows = ([title, *(measure(make(n), name) for name, n in jobs)] for title, make in problems.items())
+    table("From the inputs, at c_n = n", ["kernel", *(f"`{name}`, n = {n:,}" for name, n in jobs)], rows)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (against_refits, squared, other_losses, cliffs, small, memory, low_rank, large)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("sections", nargs="*", help=f"default: all of {', '.join(SECTIONS)}")
+    chosen = parser.parse_args().sections or list(SECTIONS)
+    if unknown := set(chosen) - SECTIONS.keys():
+        parser.error(f"unknown section {', '.join(sorted(unknown))}")
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    with threadpool_limits(1):
+        for loss in EVERY:  # compile, or load from the cache
+            Data.cube(256, 10).run(*loss, 256)
+        for name in chosen:
+            SECTIONS[name]()
+
+
+if __name__ == "__main__":
+    main()
