@@ -67,7 +67,7 @@ def _backward(factor: Array, size: int, x: Array) -> None:
 
 @compiled
 def _new_column(matrix: Array, factor: Array, free: Indices, size: int, j: int, column: Array) -> float:
-    """Fill the column that point j would add to R. Returns its squared distance from the free points' span."""
+    """Fill the column that point j would add to R. Returns its squared distance from the free span."""
     for i in range(size):
         column[i] = matrix[j, free[i]]
     _forward(factor, size, column)

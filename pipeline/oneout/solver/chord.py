@@ -5,6 +5,7 @@ Hessian ill-conditioned, a product with G itself verifies the result, and mends 
 """
 
 import math
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from oneout.solver.sample import Sample, Solution
 
 SMALL = 100  # up to this size, one compiled call fits a whole sample
 WHOLE = 2048  # up to this size, S is formed even if it has a short factor
-STIFFEST = 1e10  # the cap on W·K(x, x), which keeps the Hessian within reach of float64
+CAPS = (1e10, 1e8, 1e6, 1e4)  # on W·K(x, x), to keep the Hessian within reach of float64
 AIM = (TOLERANCE / 2) ** 2
 
 
@@ -61,10 +62,13 @@ class Chord(Method):
         sample, full, gram = self.sample, self.full, self.sample.gram
         w = sample.weights()
         stiffness = sample.curve.project(w, sample.y, full.z, full.a, gram.trace)[2]
-        springs = np.minimum(stiffness, STIFFEST / (gram.diagonal + 1e-30))
-        try:
-            response = gram.response(springs)
-        except np.linalg.LinAlgError:
+        for cap in CAPS:
+            springs = np.minimum(stiffness, cap / (gram.diagonal + 1e-30))
+            with suppress(np.linalg.LinAlgError):
+                response = gram.response(springs)
+                if _is_accurate(gram, response, springs):
+                    break
+        else:
             return None
         compliance = response.diagonal / np.maximum(1 - springs * response.diagonal, 1e-14) + 1e-30
         if (
@@ -138,13 +142,14 @@ class Chord(Method):
             least = self._least_eigenvalue
             steps.verify(self.form, linear.fixed, points, notes, states, active, moves, noise, least)
             gaps = notes[active, steps.GAP]
-            again = (gaps > 4 * notes[active, steps.AIM] + 2 * self.full.gap) & (gaps < 1.0)
+            hopeful = (gaps < 1.0) & ((gaps > 2 * self.full.gap) | (least > 0))
+            again = hopeful & ((notes[active, steps.ERROR] > TOLERANCE) | (notes[active, steps.PUSH] != 0))
             if not (chances and again.any()):
                 break
             active = active[again]
             states[active, 1] = moves[again]
             notes[active, steps.BEST], notes[active, steps.STALLS] = math.inf, 0
-            notes[active, steps.AIM] /= 4
+            notes[active, steps.AIM] /= 1e3
         return states
 
     def _converge(
@@ -172,3 +177,12 @@ class Chord(Method):
             if not going:
                 break
             active, moves = active[:going], response.times(requests[:going])
+
+
+def _is_accurate(gram: Gram, response: Gram, springs: Array) -> bool:
+    """Whether a step that mends an error in p leaves p = G·a much less wrong than that error."""
+    if springs @ gram.diagonal < 1e6:
+        return True
+    forces = springs * np.cos(np.arange(len(springs)) ** 2)
+    move = response.times(forces)
+    return bool(np.abs(gram.times(forces - springs * move) - move).max() < 0.03)
