@@ -76,6 +76,6 @@ class Layout:
         return dict(zip(self.cells, np.cumsum([0, *counts[:-1]]).tolist(), strict=True))
 
     def own_draws(self, sample: str) -> Indices:
-        """The draws that fall to this shard. They are dealt like cards, so every shard gets the same mix of n."""
+        """The draws of this shard. They are dealt like cards, so every shard gets the same mix of n."""
         index, count = self.shard
         return np.arange((index - self._offsets[sample]) % count, self.draws[sample], count)

@@ -29,6 +29,9 @@ class Request:
     reference_risk: float
     bounds: dict[str, tuple[Bound, float]]
 
+    def excess(self, risk: Array) -> Array:
+        return risk - (self.reference_risk if self.reference_risk < math.inf else math.nan)
+
 
 @dataclass
 class TestedDraw(Draw):
@@ -103,9 +106,12 @@ def _risks(draws: list[TestedDraw], at: Setting, p: Array, distance: Array) -> t
     if any(draw.law is not law for draw in draws):
         each = [_risks([draw], at, p[[i]], distance[[i]]) for i, draw in enumerate(draws)]
         return np.concatenate([risk for risk, _ in each]), np.concatenate([rate for _, rate in each])
+    # Where the tails are too heavy for the loss, no finite set of nodes would show it.
+    diverges = at.loss.growth >= at.problem.moments(at.loss.task) < math.inf
+    risks = np.full(p.shape[:2], math.inf) if diverges else law.risk(at.loss, p)
     if at.loss.task == "regression":
-        return law.risk(at.loss, p), np.full(len(draws), math.nan)
-    return law.risk(at.loss, p), law.misclassification(p[:, 0], distance[:, None])
+        return risks, np.full(len(draws), math.nan)
+    return risks, law.misclassification(p[:, 0], distance[:, None])
 
 
 def _regularised(
@@ -118,7 +124,11 @@ def _regularised(
         list(draws),
         np.array([draw.outputs(at.loss) for draw in draws]),
         np.array([draw.design.diagonal for draw in draws]),
-        *(stacked[name] for name in ("alpha", "predictions", "loo_predictions", "certificate", "distance")),
+        stacked["alpha"],
+        stacked["predictions"],
+        stacked["loo_predictions"],
+        stacked["certificate"],
+        stacked["distance"],
         fitted_norm_squared=stacked["norm_squared"],
     )
     alphas = np.stack([fits.alpha, stacked["last_fold_alpha"]], axis=2)
@@ -130,7 +140,7 @@ def _regularised(
         "risk": risks[:, 0],
         "fold_risk": risks[:, 1],
         "misclassification_risk": misclassification,
-        "excess_risk": risks[:, 0] - request.reference_risk,
+        "excess_risk": request.excess(risks[:, 0]),
         "loo_excess": fits.loo_error - reference,
         "integrated_excess": stacked["integrated_excess"],
         "norm_squared": fits.norm_squared,
@@ -143,7 +153,7 @@ def _regularised(
 
 
 def fit_in_ball(draw: Draw, at: Setting) -> tuple[Array, float]:
-    """The empirical minimiser's coefficients on the problem's basis, and a bound on its excess training error."""
+    """The empirical minimiser on the problem's basis, and a bound on its excess training error."""
     assert at.radius is not None
     y = draw.outputs(at.loss)
     return minimise_in_ball(
@@ -167,13 +177,15 @@ def _in_ball(draws: list[TestedDraw], request: Request) -> tuple[BallFits, Colum
         "train_error": train,
         "risk": risks[:, 0],
         "misclassification_risk": misclassification,
-        "excess_risk": risks[:, 0] - request.reference_risk,
+        "excess_risk": request.excess(risks[:, 0]),
         "norm_squared": (fits.coefficients**2).sum(axis=1),
         "certificate": np.array(gaps),
     }
 
 
 def _with_bounds(request: Request, fits: Fits | BallFits, quantities: Columns) -> Columns:
+    if np.isnan(quantities["train_error"]).any() or np.isnan(quantities["risk"]).any():
+        raise ValueError("the loss gave NaN")  # in the store, NaN means that there is no value
     columns = dict(quantities)
     with np.errstate(over="ignore"):  # a right side that overflows is still a bound
         for key, (bound, constant) in request.bounds.items():

@@ -38,5 +38,5 @@ def tail_note(finite: float) -> str:
     """Why some estimates are NaN."""
     for order, lost in ((1, "means"), (2, "standard errors and variances"), (4, "the errors of variances")):
         if finite <= order:
-            return f"heavy tails: the loss has finite moments only below order {finite:.3g}, so {lost} do not exist"
+            return f"heavy tails: the loss has moments only below order {finite:.3g}, so {lost} do not exist"
     return ""

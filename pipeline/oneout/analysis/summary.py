@@ -141,7 +141,7 @@ def _spectrum(layout: Layout, spectra: dict[str, dict[str, list[float]]]) -> xr.
     axes = [axis for axis, name in enumerate(layout.dims) if axis >= 3 and name != "epsilon"]
     dims, shape = [layout.dims[axis] for axis in axes], [layout.shape[axis] for axis in axes]
     listed = max(len(spectrum["eigenvalue"]) for spectrum in spectra.values())
-    coords = {name: coord for name, coord in coordinates(layout).items() if name in dims} | {
+    coords: dict[str, Any] = {name: coord for name, coord in coordinates(layout).items() if name in dims} | {
         "index": ("index", np.arange(1, listed + 1), {"long_name": "rank of the eigenvalue"}),
         "lam": ("lam", next(iter(spectra.values()))["lam"], {"long_name": "scale λ"}),
     }

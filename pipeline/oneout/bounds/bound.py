@@ -72,20 +72,27 @@ class Bound:
     ) -> dict[str, Array]:
         """The values of `columns` for a batch. A per-draw bound may give one value for each point."""
         if self.kind != "draw":
-            return {side: getattr(self, side)(setting, fits) for side in self.columns}
+            shape = (len(fits.draws),)
+            return {
+                side: self._checked(np.broadcast_to(getattr(self, side)(setting, fits), shape))
+                for side in self.columns
+            }
 
         def sides(fits: Any) -> list[Array]:
             left, right = (_evaluate(side, setting, fits, quantities) for side in (self.left, self.right))
             return [side.reshape(len(fits.draws), -1) for side in np.broadcast_arrays(left, right + constant)]
 
-        left, right = sides(fits)
-        if np.isnan(left).any() or np.isnan(right).any():
-            raise ValueError(f"a side of the bound {self.name} is NaN")
+        left, right = map(self._checked, sides(fits))
         broken = _breaks(left, right)
         if broken.any() and hasattr(fits, "lenient"):
             broken &= _breaks(*sides(fits.lenient))
         worst = (right - left).min(axis=1)
         return {"left": left.mean(axis=1), "right": right.mean(axis=1), "worst": worst, "broken": broken}
+
+    def _checked(self, side: Array) -> Array:
+        if np.isnan(side).any():
+            raise ValueError(f"a side of the bound {self.name} is NaN")
+        return side
 
 
 def _evaluate(side: Side | None, setting: Setting, fits: Any, quantities: dict[str, Array]) -> Any:

@@ -1,6 +1,7 @@
 """Sections 5 and 6 of the first paper: L = D^s. Both sides are raised to the power s.
 
-The Hölder exponents are the paper's best: t' = v = s/(2 − s) and ℓ = 1 for s < 2; t' = v = ∞ and ℓ = 2/s beyond.
+The Hölder exponents are the paper's best: t' = v = s/(2 − s) and ℓ = 1 for s < 2, and t' = v = ∞ and
+ℓ = 2/s beyond.
 """
 
 import math

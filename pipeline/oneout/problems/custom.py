@@ -85,5 +85,9 @@ class Custom(Finite):
         return self.knows_population and super().separable
 
     @property
+    def space_dimension(self) -> float:
+        return float(getattr(self.source, "space_dimension", math.inf))
+
+    @property
     def rank(self) -> float:
-        return float(getattr(self.source, "rank", math.inf))
+        return self.space_dimension

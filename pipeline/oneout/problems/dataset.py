@@ -70,9 +70,9 @@ class Dataset(Finite):
     def notices(self) -> tuple[str, ...]:
         return (
             *self.table.notices,
-            f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {self.path.name}, so a "
-            "fold can hold copies of its left-out row. This is not cross-validation of the table itself, "
-            "which is oneout.leave_one_out on its Gram matrix.",
+            f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {self.path.name}, "
+            "so a fold can hold copies of its left-out row. This is not cross-validation of the table "
+            "itself, which is oneout.leave_one_out on its Gram matrix.",
         )
 
     def sample(self, n: int, streams: Streams) -> Sample:

@@ -105,6 +105,10 @@ class Law:
 
     def average(self, values: Array) -> Array:
         # Not a matrix product, whose last bits would depend on how many draws are stacked.
+        if not self.weights.all():
+            values = np.where(
+                self.weights > 0, values, 0.0
+            )  # an extreme counts for nothing, even if infinite
         return (values * self.weights).sum(axis=-1)
 
     def risk(self, loss: Loss, p: Array) -> Array:

@@ -19,7 +19,7 @@ from oneout.problems.base import Problem
 
 @lru_cache(maxsize=64)
 def _minimiser(problem: Problem, loss: Loss, lam: float) -> Array:
-    """Newton's method on the conditional risks averaged over a window, which shrinks until it stops mattering.
+    """Newton's method on conditional risks averaged over a window that shrinks until it stops mattering.
 
     The window rounds off kinks, and its derivatives are differences of values, so any convex loss will do.
     """
@@ -76,6 +76,9 @@ def _minimiser(problem: Problem, loss: Loss, lam: float) -> Array:
 
 
 def _least_risk(problem: Problem, loss: Loss) -> float:
+    """A lower bound on the objective, against which its excess is judged."""
+    if isinstance(loss, _Raised):
+        return (_least_risk(problem, loss.base) + loss.shift) ** loss.q
     try:
         return float(problem.law.risk(loss, problem.reference(loss)))
     except NotApplicable:

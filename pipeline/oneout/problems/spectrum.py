@@ -28,9 +28,10 @@ class Spectrum:
         return replace(self, tail=max(trace - float(self.eigenvalues.sum()), 0.0))
 
     def dimension(self, lam: float) -> float:
-        """D_λ = Σ μ/(μ + λ). Eigenvalues that are not listed count as μ/λ; NaN if that adds over 1%."""
+        """D_λ = Σ μ/(μ + λ). Eigenvalues that are not listed count as μ/λ; NaN if that may be 1% off."""
         listed = float(np.sum(self.eigenvalues / (self.eigenvalues + lam)))
-        return listed + self.tail / lam if self.tail / lam <= 0.01 * listed else math.nan
+        cap = self.eigenvalues[len(self.eigenvalues) // 2]  # generous, for an eigenvalue that is not listed
+        return listed + self.tail / lam if self.tail / lam * cap / (cap + lam) <= 0.01 * listed else math.nan
 
     def leverage(self, lam: float) -> float:
         """M_λ² = sup_x φ_xᵀ(Σ + λ)⁻¹φ_x"""
@@ -39,4 +40,5 @@ class Spectrum:
         dimension = self.dimension(lam)
         if self.squares is None or math.isnan(dimension):
             return dimension
-        return max(float((self.squares @ (1 / (self.eigenvalues + lam))).max()), dimension)
+        listed = float((self.squares @ (1 / (self.eigenvalues + lam))).max())
+        return max(listed + self.tail / lam, dimension)

@@ -97,6 +97,8 @@ class Family:
         if key == "count" and isinstance(value, str):
             formula = Formula.parse(value, ("n",))
             return Choice(formula, formula.canonical, formula.label, value)
+        if isinstance(value, bool) and key not in ("intercept", "standardize", "positive"):
+            raise ValueError(f"give a number or a name, not {str(value).lower()}")
         if key == "features" and isinstance(value, str):
             value = [value]
         if isinstance(value, str) and (key in _NAMES or (key, self.identity) == ("target", "cube")):

@@ -71,9 +71,8 @@ class Machines:
         machines, places = {}, []
         scales: list[tuple[Formula | None, float | None]] = [(formula, None) for formula in self.formulas]
         scales += [(None, radius) for radius in self.radii]
-        for (i, kind), (k, (c_n, radius)), (e, epsilon) in product(
-            *map(enumerate, (self.kinds, scales, self.epsilons))
-        ):
+        combinations = product(enumerate(self.kinds), enumerate(scales), enumerate(self.epsilons))
+        for (i, kind), (k, (c_n, radius)), (e, epsilon) in combinations:
             if c_n and c_n.canonical == "inf" and not kind.loss.has_hard_margin:
                 continue
             for s in self._exponents(kind):

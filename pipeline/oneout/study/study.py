@@ -75,7 +75,7 @@ class Study:
         if self.top.leave_two_out and self.sizes[-1] > keys.MAX_N_LEAVE_TWO_OUT:
             raise Invalid(
                 "leave_two_out",
-                f"costs n leave-one-outs a draw, and is limited to n ≤ {keys.MAX_N_LEAVE_TWO_OUT}; lower grid.n",
+                f"costs n² folds a draw, and is limited to n ≤ {keys.MAX_N_LEAVE_TWO_OUT}; lower grid.n",
             )
 
     def _find_bounds(self) -> Iterator[tuple[str, Bound]]:
@@ -137,8 +137,8 @@ class Study:
             if hard and not problem.separable:
                 raise Invalid(
                     "grid.c_n",
-                    '"inf" needs a separable problem, and this one is not known to be. Use a finite c_n or, on a '
-                    'synthetic problem with its target in H, labels = "sign" with no flips',
+                    '"inf" needs a separable problem, and this one is not known to be. Use a finite c_n '
+                    'or, on a synthetic problem with its target in H, labels = "sign" with no flips',
                 )
             if self.in_ball and not problem.knows_population:
                 raise Invalid("grid.radius", "needs a problem that supplies its population")

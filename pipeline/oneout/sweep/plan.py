@@ -89,7 +89,7 @@ def plan(study: Study, workers: int | None = None) -> Plan:
     rows: list[Row] = []
     paces: list[tuple[int, _Pace]] = []
     failures: set[str] = set()
-    by_n = defaultdict(list)
+    by_n: dict[int, list[tuple[str, str]]] = defaultdict(list)
     for sample, cells in layout.cells.items():
         by_n[layout.sizes[sample]] += [(sample, cell) for cell in cells]
     with admitted(0):

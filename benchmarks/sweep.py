@@ -1,0 +1,204 @@
+"""Whole studies, run as a user runs them: python benchmarks/sweep.py [SECTION...]. See docs/sweep-speed.md."""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from timeit import timeit
+
+import numpy as np
+import psutil
+import tomli_w
+from joblib import Parallel, delayed
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
+
+from oneout.layout import POPULATION
+from oneout.measure import TestedDraw
+from oneout.solver import solve
+from oneout.study import load_study, shipped_studies
+from oneout.sweep.tasks import DrawTask, FactsTask, Known
+
+ONEOUT = [sys.executable, "-m", "oneout"]
+SIZES = [32, 64, 128, 256, 512]
+
+
+def study(loss, c_n, n, draws, **problem):
+    grid = {"loss": loss, "c_n": c_n, "n": n}
+    return {"seed": 1, "draws": draws, "problem": problem or {"name": "periodic_spline"}, "grid": grid}
+
+
+def three_losses(n, draws):
+    return study(["squared", "hinge", "logistic"], "sqrt(n)", n, draws)
+
+
+@dataclass
+class Run:
+    seconds: float  # from the command's start to its end
+    driver_mb: float
+    worker_mb: float
+    record: dict  # the last entry of provenance.json
+
+
+def peak_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def run(source, out=None, workers=2):
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(source, dict):
+            (path := Path(scratch, "bench.toml")).write_text(tomli_w.dumps(source))
+            source = path
+        out = Path(out or Path(scratch, "run"))
+        command = [*ONEOUT, "run", str(source), "--out", str(out), "--workers", str(workers)]
+        started, driver, worker = time.perf_counter(), 0.0, 0.0
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                with suppress(OSError, TypeError, psutil.Error):  # a process that has just ended
+                    driver = max(driver, peak_mb(process.pid))
+                    worker = max([worker, *(peak_mb(c.pid) for c in psutil.Process(process.pid).children())])
+                time.sleep(0.1)
+        if process.returncode:
+            raise SystemExit(f"{command} ended with status {process.returncode}")
+        record = json.loads((out / "provenance.json").read_text())["runs"][-1]
+        return Run(time.perf_counter() - started, driver, worker, record)
+
+
+def users_draw(n, seed):
+    """One draw of what a user writes today: scikit-learn refits, and RidgeCV for squared."""
+    rng = np.random.default_rng(seed)
+    x, k = rng.random(n), np.arange(1, 257)
+    truth = np.cos(2 * np.pi * np.outer(x, k)) @ (k**-1.55 * np.sqrt(2 / np.sum(k**-1.1)))
+    y, labels = (
+        truth + 0.5 * rng.standard_normal(n),
+        np.where(rng.random(n) < 1 / (1 + np.exp(-2 * truth)), 1, -1),
+    )
+    gap = np.abs(x[:, None] - x)
+    gram, c = 1 + 2 * np.pi**2 * (gap**2 - gap + 1 / 6), np.sqrt(n) / n
+    features = np.linalg.cholesky(gram)
+    RidgeCV(alphas=[1 / c], fit_intercept=False, store_cv_results=True).fit(features, y)
+    for left_out in range(n):
+        rest = np.arange(n) != left_out
+        machine = SVC(kernel="precomputed", C=c, tol=1e-6).fit(gram[np.ix_(rest, rest)], labels[rest])
+        machine.decision_function(gram[[left_out]][:, rest])
+        machine = LogisticRegression(C=c, fit_intercept=False, tol=1e-6).fit(features[rest], labels[rest])
+        machine.decision_function(features[[left_out]])
+
+
+def against_a_script():
+    with Parallel(n_jobs=2) as parallel:
+        parallel(delayed(users_draw)(32, seed) for seed in range(4))  # start its workers first
+        started = time.perf_counter()
+        parallel(delayed(users_draw)(n, seed) for n in SIZES[::-1] for seed in range(4))
+        theirs = 4 / (time.perf_counter() - started)
+    ours = 1000 / run(three_losses(SIZES, 1000)).seconds
+    print(f"Draws of all n a second: {ours:.1f} against the script's {theirs:.2f}, or {ours / theirs:.0f}×")
+
+
+def scaling():
+    for sizes, draws in ((SIZES, 2000), ([16], 80_000)):
+        two, one = (run(three_losses(sizes, draws), workers=workers) for workers in (2, 1))
+        drawing = two.record["seconds_busy"] / 2
+        print(
+            f"n = {sizes}, {draws} draws, {two.seconds:.0f} s: workers draw for "
+            f"{drawing / two.record['seconds_drawing']:.0%} of the sweep and {drawing / two.seconds:.0%} of the "
+            f"command; two give {one.seconds / two.seconds:.2f}× one"
+        )
+
+
+def shares_at(n, count):
+    loaded = load_study(three_losses(n, count))
+    (sample,), keys = loaded.samples, list(loaded.bounds)
+    facts = FactsTask(sample, {cell: [POPULATION, *keys] for cell in loaded.machines}).compute(loaded)
+
+    def fits_alone():
+        for index in range(count):
+            draw = TestedDraw.make(loaded.problem(sample), 1, n, index)
+            for machine in loaded.machines.values():
+                solve(draw.design, draw.outputs(machine.loss), machine.loss, [n**-0.5])
+
+    def task(keys):
+        cells = {cell: Known.of(facts[cell], keys) for cell in loaded.machines}
+        return lambda: DrawTask(sample, cells, np.arange(count)).compute(loaded)
+
+    steps = (fits_alone, task([]), task(keys))
+    with threadpool_limits(1):  # in turns, so that a noisy moment cannot favour one of them
+        fits, risks, whole = np.min([[timeit(step, number=1) for step in steps] for _ in range(7)], axis=0)
+    print(
+        f"n = {n}: {whole / count * 1e3:.2f} ms a draw; sample and fits {fits / whole:.0%}, "
+        f"risks and other quantities {(risks - fits) / whole:.0%}, bounds {(whole - risks) / whole:.0%}"
+    )
+
+
+def shares():
+    for n, count in ((16, 640), (128, 128), (512, 16)):
+        shares_at(n, count)
+
+
+def path():
+    one, twenty = (
+        run(study("squared", c_n, 1024, 200)).record["seconds_busy"]
+        for c_n in (["sqrt(n)"], [f"n^{power:.2f}" for power in np.linspace(0.25, 1.2, 20)])
+    )
+    print(f"squared at n = 1024: 20 c_n cost {twenty / one:.1f} single ones")
+
+
+def large_n():
+    def busy(loss, n, draws):
+        done = run(study(loss, "sqrt(n)", n, draws, name="exponential_kernel"))
+        print(
+            f"{loss} at n = {n:,}: {done.record['seconds_busy'] / draws:.2f} s a draw, worker {done.worker_mb:.0f} MB"
+        )
+        return done.record["seconds_busy"] / draws
+
+    print(f"Ten times the n takes {busy('squared', 10**6, 8) / busy('squared', 10**5, 80):.1f} times as long")
+    busy("logistic", 20_000, 4)
+    busy("hinge", 20_000, 4)
+
+
+def many_cells():
+    def cells(draws):
+        return study(
+            ["squared", "hinge", "logistic", "absolute"], list(range(1, 51)), [8, 12, 16, 24, 32], draws
+        )
+
+    with tempfile.TemporaryDirectory() as out:
+        short, long, again = run(cells(100)), run(cells(1000), out), run(cells(1000), out)
+    print(
+        f"1,000 cells: the driver peaks at {short.driver_mb:.0f} MB for 100 draws and {long.driver_mb:.0f} MB for 1,000 "
+        f"({long.driver_mb / short.driver_mb - 1:+.0%}); the run takes {long.seconds:.0f} s and resuming it "
+        f"{again.seconds / long.seconds:.1%} of that"
+    )
+
+
+def plans(names=("quickstart", "penguins", "breast-cancer"), keep=None):
+    for name in names:
+        printed = subprocess.run(
+            [*ONEOUT, "plan", name, "--workers", "2"], capture_output=True, text=True, check=True
+        )
+        number, unit = re.search(r"Estimated time: ([\d.]+) (\w+)", printed.stdout).groups()
+        planned = float(number) * {"s": 1, "min": 60, "h": 3600}[unit]
+        took = run(name, keep and Path(keep, name)).seconds
+        print(f"{name}: planned {planned:.0f} s, took {took:.0f} s, ratio {planned / took:.2f}")
+
+
+def all_plans():
+    """Runs every shipped study into runs/, where `make results` then finds it. Empty that folder first."""
+    plans(shipped_studies(), keep="runs")
+
+
+DEFAULT = [against_a_script, scaling, shares, path, large_n, many_cells, plans]
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    sections = {section.__name__: section for section in [*DEFAULT, all_plans]}
+    run("quickstart")  # compile first
+    for section in [sections[name] for name in sys.argv[1:]] or DEFAULT:
+        print(f"\n{section.__name__}")
+        section()

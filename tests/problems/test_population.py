@@ -1,0 +1,220 @@
+"""What each problem says of its population, against large samples and plain integrals."""
+
+import math
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from oneout.files import Attachment
+from oneout.losses import LOSSES, make_loss
+from oneout.problems import PROBLEMS, Streams
+from oneout.problems.noise import NOISES, expected_loss
+from oneout.problems.optimum import regularised_risk
+from oneout.solver import Design, fit_only
+
+TABLE = Attachment("t.csv", b"a,b,y\n0,1,1\n0,1,-1\n0,1,1\n1,0,-1\n2,2,1\n3,1,-1\n")
+CASES = {
+    "periodic": ("periodic_spline", {}),
+    "periodic-margin": ("periodic_spline", {"smoothness": 2, "labels": "sign", "margin": 0.3, "flip": 0.1}),
+    "cosine-intercept": ("cosine_spline", {"noise_law": "uniform", "intercept": True}),
+    "atoms": ("atoms", {"noise_law": "laplace", "intercept": True}),
+    "exponential": ("exponential_kernel", {"noise_law": "student_t", "noise_df": 12}),
+    "sphere": ("linear", {"labels": "sign", "margin": 0.2}),
+    "circle": ("linear", {"dimension": 2}),
+    "line": ("linear", {"dimension": 1, "inputs": "gaussian", "margin": 0.1}),
+    "gaussian": ("linear", {"inputs": "gaussian", "dimension": 20, "intercept": True, "margin": 0.5}),
+    "student": ("linear", {"inputs": "student_t", "input_df": 12}),
+    "cube": ("cube", {}),
+    "cube-5": ("cube", {"dimension": 5, "kernel": "matern"}),
+    "cusp": ("cube", {"dimension": 1, "kernel": "laplacian", "target": "cusp", "noise": 0}),
+    "dataset": ("dataset", {"path": TABLE, "target": "y"}),
+}
+EVERY_LOSS = [make_loss(name) for name in LOSSES] + [
+    make_loss("hinge", 1.5),
+    make_loss("epsilon_insensitive", 3, 0.2),
+]
+
+
+@pytest.fixture(scope="module", params=CASES)
+def problem(request):
+    name, parameters = CASES[request.param]
+    return PROBLEMS[name](**parameters)
+
+
+@pytest.fixture(scope="module")
+def large(problem):
+    return problem.sample(100_000, Streams.of(0, 100_000, 0))
+
+
+def assert_is_mean_of(value, values):
+    assert abs(value - values.mean()) <= 4.5 * values.std() / math.sqrt(len(values)) + 1e-9
+
+
+def test_risks_match_a_large_sample(problem, large):
+    small = problem.sample(30, Streams.of(0, 30, 0))
+    design = Design.from_kernel(problem.full_kernel, small.x)
+    sections = problem.full_kernel(large.x, small.x)
+    for loss in EVERY_LOSS:
+        if loss.growth >= problem.moments(loss.task) < math.inf:
+            continue
+        y, alpha = large.y[loss.task], fit_only(design, small.y[loss.task], loss, 0.1)
+        p, at_nodes = sections @ alpha, problem.at_nodes(small, design, problem.law)(alpha)
+        assert_is_mean_of(problem.law.risk(loss, at_nodes), loss.value(p, y))
+        assert_is_mean_of(
+            problem.law.risk(loss, problem.reference(loss)), loss.value(problem.reference(loss, large), y)
+        )
+        if loss.task == "classification":
+            assert_is_mean_of(problem.law.misclassification(at_nodes, 0), p * y <= 0)
+
+
+def test_no_nearby_prediction_beats_the_reference(problem):
+    same_input = np.unique(problem.law.nodes, axis=0, return_inverse=True)[1].ravel()
+    for loss in EVERY_LOSS:
+        response, best = problem.law.response(loss.task), problem.reference(loss)
+        if loss.growth < problem.moments(loss.task) or problem.moments(loss.task) == math.inf:
+            for step in (-0.01, 0.01):
+                change = response.risks(loss, best + step) - response.risks(loss, best)
+                assert np.all(np.bincount(same_input, change) >= -1e-9)
+
+
+def test_constants_match_a_large_sample(problem, large):
+    diagonal = problem.full_kernel.diagonal(large.x)
+    assert_is_mean_of(problem.kernel_moment(1), diagonal)
+    assert_is_mean_of(problem.kernel_moment(1.5) ** 1.5, diagonal**1.5)
+    assert diagonal.max() <= problem.kernel_moment(math.inf) * (1 + 1e-12)
+    assert np.abs(large.y["regression"]).max() <= problem.sup_output("regression")
+
+
+def test_spectrum_matches_a_large_sample(problem, large):
+    x = large.x[:1200]
+    empirical = np.linalg.eigvalsh(problem.full_kernel(x, x) / len(x))[::-1]
+    assert problem.spectrum.dimension(0.1) == pytest.approx(np.sum(empirical / (empirical + 0.1)), rel=0.03)
+    features = problem.basis(large.x[:20_000])
+    whitened = np.linalg.solve(problem.covariance + 0.1 * np.eye(features.shape[1]), features.T)
+    leverages = np.einsum("ij,ji->i", features, whitened)
+    assert_is_mean_of(problem.basis_spectrum.dimension(0.1), leverages)
+    if problem.kernel_moment(math.inf) < math.inf:
+        assert 0.6 < leverages.max() / problem.basis_spectrum.leverage(0.1) <= 1 + 1e-3
+
+
+def test_the_deterministic_statements_on_the_effective_dimension(problem, large):
+    sup = problem.kernel_moment(math.inf)
+    for lam in (1e-3, 0.1, 10):
+        dimension = problem.basis_spectrum.dimension(lam)
+        assert dimension <= min(problem.space_dimension, sup / lam)  # dimension_caps
+        assert dimension <= problem.basis_spectrum.leverage(lam) <= sup / lam * (1 + 1e-9)
+        # dimension_feature_tail, with k features kept
+        tails = np.cumsum(problem.basis(large.x[:5000])[:, ::-1] ** 2, axis=1)[:, ::-1].max(axis=0)
+        assert np.all(dimension <= np.arange(len(tails)) + tails / lam)
+
+
+@pytest.mark.parametrize("r", [0.8, 1, 2])
+def test_spline_dimension(r):
+    spectrum = PROBLEMS["cosine_spline"](smoothness=r).spectrum
+    for k in (1, 2, 5, 20):
+        assert spectrum.dimension(k ** (-2 * r)) <= 4 * r * k / (2 * r - 1)
+
+
+def test_known_spectra():
+    np.testing.assert_allclose(PROBLEMS["cosine_spline"]().spectrum.eigenvalues[:3], [1, 0.125, 0.125])
+    assert PROBLEMS["exponential_kernel"]().spectrum.dimension(1e-4) == pytest.approx(4.79, abs=0.005)
+    # 1/(1 + λ) + 2 Σ 1/(1 + λk²), in closed form
+    exact = 1 / 1.01 + 10 * math.pi / math.tanh(10 * math.pi) - 1
+    assert PROBLEMS["periodic_spline"]().spectrum.dimension(0.01) == pytest.approx(exact, rel=1e-7)
+
+
+@pytest.mark.parametrize("case", ["periodic", "atoms", "exponential", "circle", "cube"])
+def test_targets_have_norm_one(case):
+    problem = PROBLEMS[CASES[case][0]]()
+    coefficients = np.linalg.lstsq(problem.node_basis, problem.truth(problem.law.nodes), rcond=1e-9)[0]
+    assert np.linalg.norm(coefficients) == pytest.approx(1, abs=1e-5)
+
+
+LAWS = {
+    "gaussian": stats.norm(),
+    "uniform": stats.uniform(-math.sqrt(3), 2 * math.sqrt(3)),
+    "laplace": stats.laplace(scale=math.sqrt(0.5)),
+    "student_t": stats.t(5, scale=math.sqrt(0.6)),
+}
+
+
+@pytest.mark.parametrize("law", LAWS)
+@pytest.mark.parametrize(
+    "loss",
+    [
+        make_loss("absolute"),
+        make_loss("huber"),
+        make_loss("epsilon_insensitive", 1.5, 0.2),
+        make_loss("epsilon_insensitive", 4),
+    ],
+)
+def test_tabulated_noise_risk_matches_adaptive_quadrature(law, loss):
+    table, density = expected_loss(loss, NOISES[law](0.5, 5.0)), LAWS[law].pdf
+    for r in (0.0, 0.003, 0.4, -2.2):
+        cuts = sorted({-np.inf, -math.sqrt(3), 0, math.sqrt(3), np.inf, *((r - k) / 0.5 for k in loss.kinks)})
+        pieces = (
+            integrate.quad(lambda e, r=r: float(loss.value(r, 0.5 * e)) * density(e), a, b)[0]
+            for a, b in zip(cuts, cuts[1:], strict=False)
+        )
+        assert table(np.array([r]))[0] == pytest.approx(sum(pieces), rel=1e-7)
+
+
+@pytest.mark.parametrize("case", ["periodic", "exponential", "cusp"])
+def test_quadrature_error_is_under_one_percent_of_the_excess(case):
+    problem = PROBLEMS[CASES[case][0]](**CASES[case][1])
+    sample = problem.sample(512, Streams.of(0, 512, 0))
+    design = Design.from_kernel(problem.full_kernel, sample.x)
+    nodes, weights = problem.quadrature(2**15)
+    truth, eta = problem.truth(nodes), 1 / (1 + np.exp(-2 * problem.truth(nodes)))
+    for loss in map(make_loss, ("squared", "hinge", "logistic")):
+        alpha = fit_only(design, sample.y[loss.task], loss, 1.0)
+        p = design.at(nodes)(alpha)
+        if loss.name == "squared":
+            pointwise = (p - truth) ** 2
+        else:
+            best = loss.best_prediction(eta)
+            pointwise = sum(
+                w * (loss.value(p, y) - loss.value(best, y)) for w, y in ((eta, 1), (1 - eta, -1))
+            )
+        excess = problem.law.risk(loss, design.at(problem.law.nodes)(alpha)) - problem.law.risk(
+            loss, problem.reference(loss)
+        )
+        assert excess == pytest.approx(np.average(pointwise, weights=weights), rel=0.01)
+
+
+def test_least_squares_optimum_has_its_closed_form():
+    problem, lam = PROBLEMS["periodic_spline"](), 0.02
+    k = np.arange(1, 257)
+    power = k**-3.1 / np.sum(k**-1.1)  # E (f*'s part at frequency k)²
+    exact = 0.25 + np.sum(power * (lam / 2) / (k**-2.0 + lam / 2))
+    assert regularised_risk(problem, make_loss("squared"), lam) == pytest.approx(exact, rel=1e-9)
+
+
+@pytest.mark.parametrize("lam", [0.3, 1e-3])
+@pytest.mark.parametrize(
+    ("name", "s", "q"),
+    [("hinge", 1, 1), ("absolute", 1, 1), ("hinge", 1.5, 1), ("hinge", 3, 2), ("logistic", 1, 1)],
+)
+def test_optimum_is_within_one_percent_of_a_convex_solver(name, s, q, lam):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(40, 2))
+    y = np.sign(x[:, 0] + rng.normal(size=40))
+    text = "a,b,y\n" + "".join(f"{a},{b},{label}\n" for (a, b), label in zip(x, y, strict=True))
+    problem = PROBLEMS["dataset"](path=Attachment("t.csv", text.encode()), target="y")
+    values, vectors = np.linalg.eigh(problem.full_kernel(problem.law.nodes, problem.law.nodes))
+    w = cp.Variable(40)
+    z = cp.multiply(y, vectors * np.sqrt(np.maximum(values, 0)) @ w)
+    losses = {"hinge": cp.pos(1 - z) ** s, "absolute": cp.abs(1 - z), "logistic": cp.logistic(-z)}[name]
+    best = cp.Problem(cp.Minimize(cp.mean((losses + lam / 2 * cp.sum_squares(w)) ** q))).solve() ** (1 / q)
+    assert best * (1 - 1e-5) <= regularised_risk(problem, make_loss(name, s), lam, q) <= best * 1.01
+
+
+def test_streams_depend_on_seed_size_and_draw_alone():
+    expected = np.random.Generator(np.random.PCG64(np.random.SeedSequence(7, spawn_key=(16, 3, 0)))).random(
+        16
+    )
+    for noise in (0.1, 2):
+        sample = PROBLEMS["periodic_spline"](noise=noise).sample(16, Streams.of(7, 16, 3))
+        np.testing.assert_array_equal(sample.x[:, 0], expected)
