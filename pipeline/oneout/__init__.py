@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from oneout import plots
+    from oneout.analysis.comparisons import best_c_n, paired_difference
     from oneout.analysis.opening import open_draws, open_spectrum, open_summary
+    from oneout.analysis.rates import fit_rates
     from oneout.bounds import Bound
     from oneout.errors import NotApplicable, NotCertified, Refused, Stopped
     from oneout.losses import Loss
@@ -15,7 +18,9 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command line starts without numba and Dask.
 _HOMES = {
+    "analysis.comparisons": ("best_c_n", "paired_difference"),
     "analysis.opening": ("open_draws", "open_spectrum", "open_summary"),
+    "analysis.rates": ("fit_rates",),
     "bounds": ("Bound",),
     "errors": ("NotApplicable", "NotCertified", "Refused", "Stopped"),
     "losses": ("Loss",),
@@ -32,18 +37,24 @@ __all__ = [
     "NotCertified",
     "Refused",
     "Stopped",
+    "best_c_n",
     "effective_dimension",
+    "fit_rates",
     "interpolation_norm",
     "leave_one_out",
     "open_draws",
     "open_spectrum",
     "open_summary",
+    "paired_difference",
+    "plots",
     "replay",
     "run",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("oneout.plots")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"oneout.{home}"), name)

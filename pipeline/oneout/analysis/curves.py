@@ -1,0 +1,128 @@
+"""A summary seen as curves: one for each place on the grid, running along n."""
+
+import os
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from oneout.analysis.opening import open_summary
+from oneout.analysis.wording import label
+from oneout.errors import Refused, suggest
+
+Results = str | os.PathLike[str] | xr.Dataset  # a run folder, or its summary
+
+
+def as_summary(source: Results) -> xr.Dataset:
+    if not isinstance(source, xr.Dataset):
+        return open_summary(source)
+    if "draws_done" not in source or "n" not in source.coords:
+        raise Refused("This Dataset is not a summary. Give a run folder, or what open_summary returns.")
+    return source
+
+
+def _spelling(value: Any) -> str:
+    """The same for 10, 10.0 and "10", and for formulas that differ only in their spaces."""
+    with suppress(TypeError, ValueError):
+        return repr(float(value))
+    return "".join(str(value).split())
+
+
+def position(dataset: xr.Dataset, dim: str, value: Any) -> int:
+    if dim not in dataset.dims:
+        raise Refused(f"There is no dimension {dim!r}. {suggest(dim, map(str, dataset.dims))}")
+    labels = dataset[dim].values.tolist()
+    if np.ndim(value) == 0 and value in labels:
+        return labels.index(value)
+    if (wanted := _spelling(value)) in (spellings := [_spelling(each) for each in labels]):
+        return spellings.index(wanted)
+    raise Refused(f"{dim} has no label {value!r}. {suggest(str(value), map(label, labels))}")
+
+
+def select(dataset: xr.Dataset, labels: Mapping[str, Any]) -> xr.Dataset:
+    """Like `.sel` with a label or a list of labels, but every dimension stays."""
+    return dataset.isel(
+        {
+            dim: [position(dataset, dim, each) for each in (wanted if np.ndim(wanted) else [wanted])]
+            for dim, wanted in labels.items()
+        }
+    )
+
+
+class Curves:
+    """Of a summary, or of any selection from one. Iterating skips the places that hold no cell."""
+
+    def __init__(self, summary: xr.Dataset) -> None:
+        for dim in ("n", "bound"):
+            if dim in summary.coords and not summary[dim].dims:
+                summary = _restored(summary, dim)
+        self.summary = summary.isel(n=np.argsort(summary["n"].values))
+        self.template = self.summary["draws_done"].transpose(..., "n")
+        self.dims = [str(dim) for dim in self.template.dims[:-1]]
+        self.shape = self.template.shape[:-1]
+        self.n = self.summary["n"].values.astype(float)
+        self.bounds: list[str] = summary["bound"].values.tolist() if "bound" in summary.coords else []
+        self._arrays: dict[tuple[str, str | None], np.ndarray] = {}
+
+    def array(self, name: str, bound: str | None = None) -> np.ndarray:
+        """A variable or coordinate as (*dims, n); NaN if the summary lacks it."""
+        if (name, bound) not in self._arrays:
+            variable = self.summary.variables.get(name, xr.Variable((), np.nan))
+            if bound is not None and "bound" in variable.dims:
+                variable = variable.isel(bound=self.bounds.index(bound))
+            self._arrays[name, bound] = variable.set_dims(dict(self.template.sizes)).values
+        return self._arrays[name, bound]
+
+    @cached_property
+    def study(self) -> dict[str, Any]:
+        return tomllib.loads(self.summary.attrs.get("study", ""))
+
+    def __iter__(self) -> Iterator["Curve"]:
+        asked = (self.array("draws_asked") > 0).any(axis=-1)
+        return (Curve(self, tuple(index)) for index in np.argwhere(asked))
+
+
+def _restored(summary: xr.Dataset, dim: str) -> xr.Dataset:
+    """With a dimension back that `.sel` has made a scalar."""
+    names = [name for name in summary.data_vars if dim == "n" or str(name).startswith("bound_")]
+    return summary.drop_vars([*names, dim]).assign(summary[names].expand_dims(dim).data_vars)
+
+
+@dataclass(frozen=True)
+class Curve:
+    among: Curves
+    index: tuple[int, ...]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.among.array(name)[self.index]
+
+    def of_bound(self, bound: str, name: str) -> np.ndarray:
+        return self.among.array(f"bound_{name}", bound)[self.index]
+
+    @property
+    def n(self) -> np.ndarray:
+        return self.among.n
+
+    @cached_property
+    def place(self) -> dict[str, Any]:
+        """Its labels, also on the dimensions that a selection has made scalars."""
+        coords = self.among.summary.coords
+        fixed = [str(name) for name in coords if set(coords.variables[name].dims) <= set(self.among.dims)]
+        names = [name for name in fixed if name != "c_value" and not name.startswith("bound")]
+        order = ["loss", "s", "c_n", "radius", *self.among.dims, *names]
+        return {name: self[name].tolist()[0] for name in sorted(names, key=order.index)}
+
+    def setting(self, table: str, key: str, default: Any) -> Any:
+        """A key of the study, swept or not. None if a selection has dropped its coordinate."""
+        value = self.place.get(key, self.among.study.get(table, {}).get(key, default))
+        return (value[0] if len(value) == 1 else None) if isinstance(value, list) else value
+
+
+def varying(places: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The dimensions that tell these places apart."""
+    return [name for name in (places[0] if places else ()) if len({place[name] for place in places}) > 1]

@@ -1,0 +1,134 @@
+"""How tight the bounds are, and where they hold."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+
+from oneout.analysis.curves import Curve, Results, varying
+from oneout.analysis.estimates import Measure, bounds_mean_of
+from oneout.errors import Refused
+from oneout.plots import _canvas as canvas
+
+VERDICT_COLOURS = {
+    "holds": "#0072B2",
+    "vacuous": "#B5DAF0",
+    "inconclusive": "#F0C24B",
+    "violated": "#B2182B",
+    "not_applicable": "#F0F0F0",
+}
+_MOST_LABELS = 40
+_HEADROOM = 1e4  # a right side may be astronomical; the rest must stay readable
+
+
+def bounded_quantity(curve: Curve) -> str:
+    return "excess_risk" if "radius" in curve.place else "loo_error"
+
+
+def chain(curve: Curve) -> list[list[str]]:
+    """The bounds on the curve's LOO error, loosest first. Those with the same right side form one link."""
+    links: list[list[str]] = []
+    for bound in curve.among.bounds:
+        if bounds_mean_of(curve, bound, bounded_quantity(curve)):
+            right = curve.of_bound(bound, "rhs")
+            same = (
+                link for link in links if np.allclose(curve.of_bound(link[0], "rhs"), right, 1e-9, 0, True)
+            )
+            if link := next(same, None):
+                link.append(bound)
+            else:
+                links.append([bound])
+    return sorted(links, key=lambda link: -np.nan_to_num(curve.of_bound(link[0], "rhs")[-1]))
+
+
+def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False, **labels: Any) -> Axes:
+    """For one curve: the LOO error, and above it every bound on it. With `gaps`, each bound's gap instead.
+
+    In a `radius` study the bounds are on the excess risk.
+    """
+    curve, *others = canvas.chosen(summary, labels)
+    if others:
+        open_dims = ", ".join(varying([each.place for each in (curve, *others)]))
+        raise Refused(
+            f"bound_chain draws one curve, and here are {len(others) + 1}. Choose one by {open_dims}."
+        )
+    measure, n, ax = Measure(bounded_quantity(curve)), curve.n, canvas.logarithmic(ax)
+    left = measure(curve)
+    trivial = curve["zero_risk"] - (curve["reference_risk"] if measure.quantity == "excess_risk" else 0)
+    ceiling = _HEADROOM * np.fmax.reduce(np.r_[left.mean, trivial])
+    for index, link in enumerate(chain(curve)):
+        found = Measure("gap" if gaps else "rhs", link[0])(curve)
+        beyond = found.mean > ceiling
+        values = np.where(beyond, np.nan, np.where(np.abs(found.mean) <= found.resolution, 0, found.mean))
+        name = "\n".join(link) + (f"\n(off the scale at {beyond.sum()} of the n)" if beyond.any() else "")
+        canvas.trace(ax, n, values, found.margin, name, **canvas.style(index))
+    if not gaps:
+        canvas.trace(ax, n, left.mean, left.margin, measure.title, color="black", marker="o")
+        for values, name, dashes in (
+            (trivial, "p = 0", "--"),
+            (curve["reference_risk"], "reference risk", ":"),
+        ):
+            if (values > 0).all() and (values is trivial or measure.quantity == "loo_error"):
+                canvas.trace(ax, n, values, None, name, color=canvas.GREY, linestyle=dashes, linewidth=1)
+    canvas.sample_sizes(ax, n)
+    ylabel = f"gap above the {measure.title}" if gaps else f"{measure.title} and its bounds"
+    return canvas.finish(ax, canvas.names([curve.place])[0], "sample size $n$", ylabel)
+
+
+def verdicts_size(curves: list[Curve]) -> tuple[float, float]:
+    return max(7.0, 4 + 0.2 * min(len(curves), _MOST_LABELS)), 2.6 + 0.19 * len(applicable(curves))
+
+
+def applicable(curves: list[Curve]) -> list[str]:
+    return [
+        bound
+        for bound in curves[0].among.bounds
+        if any((curve.of_bound(bound, "verdict") != "not_applicable").any() for curve in curves)
+    ]
+
+
+def verdicts(summary: Results, ax: Axes | None = None, **labels: Any) -> Axes:
+    """A map with a row for each bound that applies, and for each curve a column in which n grows rightwards."""
+    curves = canvas.chosen(summary, labels)
+    ax, bounds, n = canvas.new_axes(ax, verdicts_size(curves)), applicable(curves), curves[0].n
+    title, apart = canvas.names([curve.place for curve in curves])
+    ax.set_title(canvas.plain(title, 60), fontsize="medium", loc="left")
+    if not bounds:
+        ax.text(0.5, 0.5, "no bound applies", transform=ax.transAxes, ha="center", color=canvas.GREY)
+        ax.set_axis_off()
+        return ax
+    codes = {verdict: code for code, verdict in enumerate(VERDICT_COLOURS)}
+    grid = [
+        [codes.get(verdict, np.nan) for curve in curves for verdict in curve.of_bound(bound, "verdict")]
+        for bound in bounds
+    ]
+    colours = ListedColormap(list(VERDICT_COLOURS.values()))
+    edges = np.arange(len(curves) * len(n) + 1) / len(n), np.arange(len(bounds) + 1)
+    ax.pcolormesh(*edges, grid, cmap=colours, vmin=-0.5, vmax=len(codes) - 0.5)
+    ax.hlines(edges[1], 0, len(curves), color="white", linewidth=1.5)
+    ax.set_ylim(len(bounds), 0)
+    ax.set_yticks(edges[1][:-1] + 0.5, [canvas.plain(bound) for bound in bounds], fontsize="small")
+    if len(curves) == 1:
+        ax.set_xticks(edges[0][:-1] + 0.5 / len(n), [f"{size:.0f}" for size in n], fontsize="small")
+        ax.set_xlabel("sample size $n$")
+    else:
+        step = -(-len(curves) // _MOST_LABELS)
+        ax.vlines(np.arange(len(curves) + 1), 0, len(bounds), color="white", linewidth=2 if step == 1 else 0)
+        slanted: dict[str, Any] = {
+            "rotation": 40,
+            "ha": "right",
+            "rotation_mode": "anchor",
+            "fontsize": "x-small",
+        }
+        ticks = np.arange(0, len(curves), step) + 0.5
+        ax.set_xticks(ticks, [canvas.plain(name, 45) for name in apart[::step]], **slanted)
+        ax.set_xlabel(
+            f"in each column, n runs from {n[0]:.0f} to {n[-1]:.0f}" * (len(n) > 1), fontsize="small"
+        )
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    patches = [Patch(color=colour) for colour in VERDICT_COLOURS.values()]
+    canvas.legend(ax, patches, [verdict.replace("_", " ") for verdict in VERDICT_COLOURS])
+    return ax

@@ -1,0 +1,133 @@
+"""What the figures share: styles, error bands, legends, and users' text kept as text."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from oneout.analysis.curves import Curve, Curves, Results, as_summary, select, varying
+from oneout.analysis.wording import describe_place, printable
+from oneout.arrays import Array
+from oneout.errors import Refused
+
+SIZE = (7.0, 4.0)  # inches: the width of a page
+LEGEND_LINES = 26
+GREY = "#555555"
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The markers do that in grey print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
+_MARKERS = "osD^PX*"
+
+
+def plain(text: str, width: int = 200) -> str:
+    """Safe from mathtext, and from the legend's rule that hides labels which start with an underscore."""
+    lines = (textwrap.fill(line, width) for line in printable(text).split("\n"))
+    escaped = "\n".join(lines).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" * escaped.startswith("_") + escaped
+
+
+def style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def new_axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=size, layout="constrained")[1]
+
+
+def chosen(source: Results, labels: Mapping[str, Any]) -> list[Curve]:
+    if not (found := list(Curves(select(as_summary(source), labels)))):
+        raise Refused("This selection holds no cell. A loss with a fixed exponent sits at its own s.")
+    return found
+
+
+def names(places: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
+    """What the places share, and what sets each apart."""
+    apart = varying(places)
+    shared = describe_place({name: value for name, value in places[0].items() if name not in apart})
+    return shared, [describe_place({name: place[name] for name in apart}) for place in places]
+
+
+def trace(ax: Axes, x: Array, y: Array, margin: Array | None, name: str, **look: Any) -> None:
+    """A line with its band, on a logarithmic y. Values that are not positive are marked on the lower edge."""
+    shown = np.where(np.isfinite(y) & (y > 0), y, np.nan)
+    ax.plot(x, shown, label=plain(name, 36), **{"markersize": 4, "linewidth": 1.3} | look)
+    if margin is not None and np.isfinite(shown + margin).any():
+        low = np.where(shown > margin, shown - margin, np.nan)
+        limits = ax.dataLim.frozen()  # a band that reaches zero runs off the axes, and must not stretch them
+        ax.fill_between(x, np.fmax(low, shown * 1e-12), shown + margin, color=look["color"], alpha=0.18, lw=0)
+        ax.dataLim.set(limits)
+        ax.update_datalim(np.c_[np.r_[x, x], np.r_[np.fmax(low, shown / 3), shown + margin]])
+    if (below := y <= 0).any():
+        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "gid": "not-positive"}
+        ax.add_artist(
+            Line2D(x[below], 0 * x[below], ls="", marker="v", mfc="white", color=look["color"], **edge)
+        )
+
+
+def key(ax: Axes, name: str, **look: Any) -> None:
+    """A legend entry that explains a kind of line."""
+    ax.plot([], [], label=plain(name, 36), **{"color": GREY, "linewidth": 1} | look)
+
+
+def sample_sizes(ax: Axes, n: Array) -> None:
+    ax.set_xlim(n[0] / 1.15, n[-1] * 1.15)
+    ticks = n[:: -(-len(n) // 8)]
+    ax.set_xticks(ticks, [f"{size:.0f}" for size in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def logarithmic(ax: Axes | None) -> Axes:
+    ax = new_axes(ax)
+    ax.set(xscale="log", yscale="log")
+    return ax
+
+
+def _readable(axis: Any) -> None:
+    """Over a decade or two, powers of ten alone say too little."""
+    low, high = axis.get_view_interval()
+    if isinstance(axis.get_major_locator(), LogLocator) and high < 200 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else "all"))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> Axes:
+    if any(line.get_gid() == "not-positive" for line in ax.lines):
+        key(ax, "zero or negative", linestyle="", marker="v", mfc="white")
+    if not any(np.isfinite(line.get_ydata()).any() for line in ax.lines):
+        ax.text(0.5, 0.5, "no estimates", transform=ax.transAxes, ha="center", color=GREY)
+    if not np.isfinite(ax.dataLim.intervaly).all():
+        ax.set_ylim(0.1, 1)
+    if not np.isfinite(ax.dataLim.intervalx).all() and ax.get_autoscalex_on():
+        ax.set_xlim(1, 10)
+    ax.autoscale_view()
+    _readable(ax.xaxis)
+    _readable(ax.yaxis)
+    ax.set_title(plain(title, 70), fontsize="medium", loc="left")
+    ax.set(xlabel=xlabel, ylabel=plain(ylabel, 45))
+    ax.grid(color="#e6e6e6", linewidth=0.6)
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+    handles, labels = ax.get_legend_handles_labels()
+    if handles:
+        legend(ax, handles, labels)
+    return ax
+
+
+def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
+    """Beside the axes, where it hides nothing. If it cannot hold every entry, it says so."""
+    lines = np.cumsum([1 + label.count("\n") for label in labels])
+    size, kept = "small" if lines[-1] <= 19 else "xx-small", max(1, int((lines <= LEGEND_LINES).sum()))
+    title = f"first {kept} of {len(labels)}" if kept < len(labels) else None
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+    ax.legend(
+        handles[:kept], labels[:kept], title=title, frameon=False, fontsize=size, title_fontsize=size, **place
+    )
