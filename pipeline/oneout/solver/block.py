@@ -11,6 +11,8 @@ from oneout.solver.compiled import compiled, inner
 from oneout.solver.forces import Numbers, project
 from oneout.solver.vectors import add_scaled, assign, dot
 
+STEPS = 40
+
 
 @inner
 def _eliminate(system: Array, x: Array) -> None:
@@ -31,8 +33,8 @@ def _eliminate(system: Array, x: Array) -> None:
 
 
 @compiled
-def settle(form: Numbers, response: Array, table: Array, steps: int, reduction: float) -> Array:
-    """The forces that put every point on its curve, or that come closest in this many steps.
+def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Array:
+    """The forces that put every point on its curve, or that come closest in a few dozen steps.
 
     The rows of `table` are w, y, W, c, p and a, where c > 0 is each point's own compliance.
     It stops once the squared distance from the curves has fallen by the factor `reduction`.
@@ -43,7 +45,7 @@ def settle(form: Numbers, response: Array, table: Array, steps: int, reduction: 
     z, b, h, x, move, next_p, next_a = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
-    for _ in range(steps):
+    for _ in range(STEPS):
         if not merit > reduction * first:
             break
         for i in range(size):

@@ -51,7 +51,7 @@ class Chord(Method):
         if isinstance(gram, Dense) and len(w) <= SMALL:
             p = gram.times(start if push is None else start + push)
             table = np.array([w, sample.y, 0 * w, gram.diagonal + 1e-30, p, start])
-            settle(self.form, gram.matrix, table, 40, 1e-30)
+            settle(self.form, gram.matrix, table, 1e-30)
             solution = newton.land(sample, w, table[5], table[4], push)
             if solution.converged:
                 return solution
@@ -164,7 +164,7 @@ class Chord(Method):
     ) -> None:
         gram, (response, rows, fixed, _) = self.sample.gram, linear
         own_rows = rows[points] if len(rows) == rows.shape[1] else rows[points] @ rows.T
-        scales = (gram.trace, gram.precision, float(gram.root.max()))
+        scales = (gram.trace, gram.precision, gram.largest_root)
         active, requests = active.copy(), np.empty((len(active), len(rows)))
         moves = requests[:0]
         for products in range(steps.ROUNDS + 1):

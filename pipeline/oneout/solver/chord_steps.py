@@ -46,7 +46,7 @@ def _settle_block(
         table[WEIGHT, t], table[4, t], table[5, t] = w[i], p[i], a[i]
         for u, j in enumerate(members):
             block[t, u] = response[i, j] if dense else dot(response[i], response[j])
-    x = settle(form, block, table, 40, 1e-22 if form[1] == 1 else 1e-8)
+    x = settle(form, block, table, 1e-22 if form[1] == 1 else 1e-8)
     for i in range(len(a)):
         move[i] = x[0] * own_row[i]
     if dense:
@@ -98,10 +98,10 @@ def _stiffness_range(form: Numbers, fixed: Array, radius: float, work: Array) ->
             least[i], most[i] = h[i] * (1 - radius * root[i]), h[i] * (1 + 2 * radius * root[i])
         return
     ends, before, after = work[6], work[9], work[10]
-    for sign, force, stiffness in ((-1.0, before, least), (1.0, after, most)):
+    for side in range(2):
         for i in range(len(p)):
-            ends[i] = p[i] + sign * radius * root[i]
-        forces(form, w, fixed[TARGET], ends, force, stiffness)
+            ends[i] = p[i] + (2 * side - 1) * radius * root[i]
+        forces(form, w, fixed[TARGET], ends, work[9 + side], work[7 + side])
     for i in range(len(p)):
         lower, most[i] = min(least[i], most[i]), max(least[i], most[i])
         least[i] = lower if before[i] * after[i] > 0 else 0.0

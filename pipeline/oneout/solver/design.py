@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 from oneout.arrays import Array, Indices
 from oneout.kernels import Kernel
 from oneout.solver.gram import Dense, Factored, Gram, panels
-from oneout.solver.lowrank import pivoted_cholesky
+from oneout.solver.lowrank import SMALLEST, pivoted_cholesky
 
 Evaluator = Callable[[Array], Array]
 KEPT_ENTRIES = 1 << 25  # kernel values that one evaluator may keep
@@ -41,11 +41,17 @@ class Design:
         x = np.asarray(x, float)
         first, site = distinct_rows(x)
         inputs = x if len(first) == len(site) else x[first]
-        features = kernel.features(inputs)
-        if features is not None and len(inputs) > max(64, 2 * features.shape[1]):
-            return cls(Factored(np.asarray(features, float)), site, kernel, inputs)
-        factor = pivoted_cholesky(kernel.diagonal(inputs), lambda i: kernel(inputs[i : i + 1], inputs)[0])
-        if factor:
+        first_features = kernel.features(inputs[:1])
+        if first_features is not None and len(inputs) > max(64, 2 * first_features.size):
+            features = np.empty((len(inputs), first_features.size))
+            for rows in panels(*features.shape, entries=1 << 16):
+                features[rows] = kernel.features(inputs[rows])
+            return cls(Factored(features), site, kernel, inputs)
+        if len(inputs) >= SMALLEST and (
+            factor := pivoted_cholesky(
+                kernel.diagonal(inputs), lambda i: kernel(inputs[i : i + 1], inputs)[0]
+            )
+        ):
             gram, pivots = factor
             return cls(gram, site, kernel, inputs, (inputs[pivots], gram.features[pivots]))
         matrix = np.empty((len(inputs), len(inputs)))

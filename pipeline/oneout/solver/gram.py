@@ -29,6 +29,11 @@ def cholesky(matrix: Array) -> Array:
     return factor
 
 
+def outer(rows: Array) -> Array:
+    """rows·rowsᵀ. NumPy would compute half of it, and take longer to mirror that if the rows are short."""
+    return rows @ (rows.copy() if rows.shape[1] < 200 else rows).T
+
+
 class Gram:
     """What both forms share."""
 
@@ -38,6 +43,10 @@ class Gram:
     @cached_property
     def root(self) -> Array:
         return np.sqrt(self.diagonal)
+
+    @cached_property
+    def largest_root(self) -> float:
+        return float(self.root.max()) or 1.0
 
     @cached_property
     def trace(self) -> float:
@@ -143,7 +152,7 @@ class Factored(Gram):
 
     def block(self, rows: Indices) -> Array:
         chosen = self.features[rows]
-        return chosen @ chosen.T
+        return outer(chosen)
 
     def take(self, rows: Indices) -> "Factored":
         return Factored(self.features[rows], self.precision)
@@ -152,7 +161,7 @@ class Factored(Gram):
         """Φᵀ·diag(weights)·Φ"""
         count, rank = self.features.shape
         total = np.zeros((rank, rank))
-        for rows in panels(count, rank):
+        for rows in panels(count, rank, 1 << 17):
             scaled = self.features[rows] * np.sqrt(weights[rows, None])
             total += scaled.T @ scaled
         return total

@@ -18,6 +18,9 @@ from oneout.solver.method import Method, sharpen
 from oneout.solver.pivoting import Pivoting
 from oneout.solver.sample import Groups, Sample
 
+MOST_REFITS = 100_000  # beyond this, iterating where the closed form fails would take hours
+ADVICE = "The problem is too ill-conditioned for float64: lower c_n, or rescale the kernel or y."
+
 
 class NotSeparable(NotCertified, ValueError):
     """No hard-margin machine exists, to working precision."""
@@ -34,6 +37,8 @@ def solve(design: Design, y: Array, loss: Loss, weights: Sequence[float]) -> lis
         groups = Groups.of(design, y)
         for weight in missing:
             try:
+                if curve.quadratic and len(groups.y) > MOST_REFITS:
+                    raise NotCertified(f"The closed form cannot be certified. {ADVICE}")
                 results[weight] = _iterate(design, y, loss, groups, _method(groups, curve, weight))
             except NotCertified as failure:
                 results[weight] = failure.with_traceback(None)
@@ -61,10 +66,9 @@ def _closed_forms(design: Design, y: Array, loss: Loss, weights: list[float]) ->
     fits, inverse = {}, ridge.inverses(design, weights)
     for weight in weights:
         try:
-            machine = ridge.Ridge(design, inverse(weight), weight)
+            machine = ridge.Ridge(design, inverse(weight), weight, alone=len(weights) == 1)
         except np.linalg.LinAlgError:
             continue
-        machine.alone = len(weights) == 1
         fit = machine.fit(y, loss)
         worst = fit.certificate.max()
         if worst <= TOLERANCE or worst <= tolerance(fit.loo_predictions):
@@ -107,7 +111,7 @@ def _certify_full(method: Method) -> Array:
     if errors.max() <= TOLERANCE or errors.max() <= (allowed := tolerance(full.p)):
         return errors
     w = sample.weights()
-    full = method.full = sharpen(sample, w, full, (allowed - full.blur.max()) / sample.gram.root.max())
+    full = method.full = sharpen(sample, w, full, (allowed - full.blur.max()) / sample.gram.largest_root)
     errors = full.distance * sample.gram.root + full.blur
     estimates = np.array([full.p, errors, np.full(len(w), full.gap)])
     errors = method.bracket(np.arange(len(w)), False, estimates, allowed)
@@ -176,10 +180,7 @@ def _last_fold(method: Method, groups: Groups) -> Array:
 
 def _require(error: float, allowed: float, subject: str) -> None:
     if not error <= allowed:
-        raise NotCertified(
-            f"{subject} is certified only to {error:.1e}, short of the tolerance. The problem is too "
-            "ill-conditioned for float64: lower c_n, or rescale the kernel or y."
-        )
+        raise NotCertified(f"{subject} is certified only to {error:.1e}, short of the tolerance. {ADVICE}")
 
 
 def _expected_error(design: Design, weight: float, target: Array, variance: float | Array) -> float:

@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 
 from oneout.arrays import Array, Indices
 from oneout.solver import active_set, newton, tableau
-from oneout.solver.gram import ROUNDING, Dense, panels
+from oneout.solver.gram import ROUNDING, Dense, outer, panels
 from oneout.solver.method import Method
 from oneout.solver.sample import Sample, Solution
 
@@ -63,7 +63,17 @@ class Pivoting(Method):
         a, z, p, blur = solution[:4]
         gram = self.sample.gram
         gap, distance = tableau.certify(
-            self.sample.y, self.epsilon, *box, gram.root, a, p, blur, free, norm, gram.precision
+            self.sample.y,
+            self.epsilon,
+            *box,
+            gram.root,
+            a,
+            p,
+            blur,
+            free,
+            norm,
+            gram.precision,
+            gram.largest_root,
         )
         return Solution(a, z, p, blur, gap, distance)
 
@@ -124,7 +134,7 @@ class Pivoting(Method):
             return matrix
         lower = self.basis[1].T
         half = blas.dtrsm(1.0, lower, matrix[free].T, side=1, lower=True, trans_a=True)
-        swept = half @ half.T
+        swept = outer(half)
         weights = blas.dtrsm(1.0, lower, half, side=1, lower=True, overwrite_b=True)
         tableau.assemble(swept, matrix, free, weights.T, self._inverse[0])
         return swept
@@ -164,11 +174,25 @@ class Pivoting(Method):
             shrink,
             push,
         )
-        moves = gram.times(change) if whole else gram.spread(change, rows)
+        if self.matrix is None:
+            moves = gram.spread(change, rows)
+        elif 10 * len(self.basis[0]) < len(y):
+            moves = tableau.sparse_product(change, self.matrix)
+        else:
+            moves = gram.times(change)
         noise = gram.precision * (np.abs(change, out=change) @ gram.root[rows])
         out = tableau.certify_rows(
             *(y, self.epsilon, *self.box, gram.root, full.a, full.p, full.blur, points, shrink),
-            *(rows, coefficients, freed, moves, noise, self._inverse[1] + growth, gram.precision),
+            *(
+                rows,
+                coefficients,
+                freed,
+                moves,
+                noise,
+                self._inverse[1] + growth,
+                gram.precision,
+                gram.largest_root,
+            ),
         )
         for row in np.flatnonzero(points == self.last):
             if shrink[row] < 1 and not push[row] and self.is_near(out[2, row]):

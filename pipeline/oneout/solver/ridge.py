@@ -97,7 +97,7 @@ class _Thin:
 
     def _diagonals(self, gains: Array) -> Array:
         out = np.empty((len(gains), len(self.counts)))
-        for rows in panels(*self.features.shape):
+        for rows in panels(*self.features.shape, entries=1 << 17):
             out[:, rows] = gains @ np.square(self.features[rows] @ self.vectors).T * self.counts[rows]
         return out
 
@@ -141,8 +141,9 @@ def inverses(design: Design, weights: Sequence[float]) -> Callable[[float], Inve
 class Ridge:
     """A for one weight, on points."""
 
-    def __init__(self, design: Design, inverse: Inverse, weight: float) -> None:
+    def __init__(self, design: Design, inverse: Inverse, weight: float, alone: bool = True) -> None:
         self.design, self.inverse, self.weight = design, inverse, weight
+        self.keeps = alone or not isinstance(inverse, _Triangular) or len(design.counts) <= KEPT_SIZE
 
     def times(self, v: Array) -> Array:
         design = self.design
@@ -155,7 +156,7 @@ class Ridge:
         design = self.design
         if not design.merged:
             return diagonal
-        return ((within_site * (design.counts - 1) + diagonal) / design.counts)[design.site]
+        return self._spread((within_site * (design.counts - 1) + diagonal) / design.counts)
 
     def diagonal(self) -> Array:
         return self._on_points(self.inverse.diagonal, self.weight)
@@ -163,51 +164,64 @@ class Ridge:
     def expected_error(self, target: Array, variance: float | Array) -> float:
         noise = variance * self._on_points(self.inverse.squared_diagonal(), self.weight**2)
         error = float(np.mean((self.times(target) ** 2 + noise) / self.diagonal() ** 2))
-        self.tidy()
+        self._tidy()
         return error
 
     def last_fold(self, alpha: Array) -> Array:
         unit = np.zeros(len(alpha))
         unit[-1] = 1
         column = self.times(unit)
-        self.tidy()
+        self._tidy()
         fold = alpha - alpha[-1] / column[-1] * column
         fold[-1] = 0
         return fold
 
-    def tidy(self) -> None:
-        if self.design.n > KEPT_SIZE and not self.alone:
+    def _tidy(self) -> None:
+        if not self.keeps:
             self.inverse.release()
-
-    alone = True
 
     def fit(self, y: Array, loss: Loss) -> Fit:
         design, weight, diagonal = self.design, self.weight, self.diagonal()
         alpha = self.times(y)
         if isinstance(design.gram, Factored):  # I − H cancels, and G amplifies what that leaves in α
-            alpha += self.times(y - alpha / weight - design.gram.times(design.pool(alpha))[design.site])
+            alpha += self.times(y - alpha / weight - self._spread(design.gram.times(design.pool(alpha))))
         predictions, held_out = y - alpha / weight, alpha / diagonal
         certificate, distance = self._certify(y, alpha, held_out, diagonal)
-        last_fold = self.last_fold(alpha).copy if design.n > KEPT_SIZE and self.rebuilds else None
+        last_fold = partial(self.last_fold, alpha) if self.keeps else self.last_fold(alpha).copy
         return Fit(
             *(alpha, predictions, y - held_out, certificate, max(float(alpha @ predictions), 0.0), distance),
-            *(y, loss, last_fold or partial(self.last_fold, alpha), self.expected_error),
+            *(y, loss, last_fold, self.expected_error),
         )
 
-    @property
-    def rebuilds(self) -> bool:
-        return isinstance(self.inverse, _Triangular) and not self.alone
+    def _spread(self, values: Array) -> Array:
+        """From sites to points."""
+        return values[self.design.site] if self.design.merged else values
 
     def _certify(self, y: Array, alpha: Array, held_out: Array, diagonal: Array) -> tuple[Array, float]:
         """The computed numbers are exact for G + E, with ‖E‖ ≤ precision·(trace + 1/C).
 
-        That moves held-out residual k by A_k·E·α^[k] / A_kk, where α^[k] = α − A_k·held_out_k,
-        and ‖A_k‖² ≤ C·A_kk bounds both factors.
+        That moves held-out residual k by A_k·E·α^[k] / A_kk, where α^[k] = α − A_k·held_out_k.
+        E acts on sites, and there ‖B_k‖² ≤ C·B_kk.
         """
-        gram, weight = self.design.gram, self.weight
-        error = self.inverse.looseness * gram.precision * (gram.diagonal @ self.design.counts + 4 / weight)
-        if not (error * weight < 0.25 and diagonal.min() > 0):
+        design, weight, own = self.design, self.weight, self.inverse.diagonal
+        gram, counts, pooled = design.gram, design.counts, design.pool(alpha)
+        trace = float(gram.diagonal @ counts)
+        error = self.inverse.looseness * gram.precision * (trace + 4 / weight)
+        if not (error * weight < 0.25 and own.min() > 0):
             return np.full(len(y), math.inf), math.inf
-        size = math.sqrt(alpha @ alpha) + 4 * EPS * math.sqrt(y @ y) / error
-        certificate = 2 * error * (size * np.sqrt(weight / diagonal) + weight * np.abs(held_out))
-        return certificate, error * size * math.sqrt(weight)
+        size, rounding = math.sqrt(pooled @ (pooled / counts)), 8 * EPS * math.sqrt(y @ y)
+        distance = (error * size + rounding) * math.sqrt(weight)
+        if not isinstance(gram, Factored):
+            row = self._spread(np.sqrt(weight * own / counts))
+            shift = 2 * error * row * (size + row * np.abs(held_out))
+            return shift / diagonal + rounding * np.sqrt(weight / diagonal), distance
+        # Here |E_ij| ≤ precision·√(K_i K_j), and Σ_i |A_ki|·√K_i is far below its bound by norms.
+        leverage = np.maximum(1 - own / weight, 0) / counts
+        row = self._spread(weight * (gram.root + np.sqrt(leverage * trace)))
+        shift = gram.precision * row * (np.abs(pooled) @ gram.root + row * np.abs(held_out))
+        # The eigenvectors' error stays in the leverages, but refinement has squared it in α.
+        drift = 4 * EPS * (trace * weight + 4)
+        shift += weight * (
+            drift * self._spread(leverage) * np.abs(held_out) + rounding * (1 + drift**2 / EPS)
+        )
+        return shift / diagonal, distance

@@ -44,6 +44,17 @@ def assemble(tableau: Array, matrix: Array, free: Indices, weights: Array, inver
             tableau[i, j] = -inverse[place, other]
 
 
+@compiled
+def sparse_product(rows: Array, matrix: Array) -> Array:
+    """rows·matrix, where the rows are mostly zero."""
+    out = np.zeros(rows.shape)
+    for i in range(len(rows)):
+        for j in range(len(matrix)):
+            if rows[i, j] != 0:
+                add_scaled(out[i], rows[i, j], matrix[j])
+    return out
+
+
 @scalar
 def _limits(
     y: float, epsilon: float, low: float, high: float, a: float, p: float, blur: float, free: bool
@@ -170,8 +181,8 @@ def follow(
 @scalar
 def _swing(y: float, epsilon: float, low: float, high: float, a: float, p: float, reach: float) -> float:
     """How far from a the force can be, within reach of p."""
-    most = high if p - reach <= y - epsilon else 0.0 if p - reach <= y + epsilon else low
-    least = low if p + reach >= y + epsilon else 0.0 if p + reach >= y - epsilon else high
+    most = high * (p - reach <= y - epsilon) + low * (p - reach > y + epsilon)
+    least = low * (p + reach >= y + epsilon) + high * (p + reach < y - epsilon)
     return max(most - a, a - least)
 
 
@@ -188,26 +199,36 @@ def certify(
     free: Mask,
     inverse_norm: float,
     precision: float,
+    largest_root: float,
 ) -> tuple[float, float]:
     """The gap and the distance of `sample.Solution`, by the argument of `method.sharpen`.
 
     `inverse_norm` bounds the norm of the free points' inverse Gram matrix.
     """
-    gap = rest = misses = trace = 0.0
+    margin = size = 0.0
     for i in range(len(a)):
+        margin, size = margin + 1e-4 * (1 + abs(y[i])) / len(a), size + abs(p[i]) + abs(a[i])
+    if not size < math.inf:
+        return math.inf, math.inf
+    doubtful, suspects, found = np.empty(len(a)), np.empty(len(a), np.intp), 0
+    for i in range(len(a)):  # a quick pass that vectorises, and clears most points
+        doubtful[i] = _swing(y[i], epsilon, low[i], high[i], a[i], p[i], blur[i] + margin) + free[i]
+    for i in range(len(a)):
+        suspects[found] = i
+        found += doubtful[i] != 0
+    gap = rest = misses = trace = 0.0
+    for i in suspects[:found]:
         below, above = flat(y[i], epsilon, low[i], high[i], a[i])
         miss = max(below - p[i], p[i] - above, 0.0) + blur[i]
         term = miss * _swing(y[i], epsilon, low[i], high[i], a[i], p[i], blur[i])
         trace += root[i] * root[i] * free[i]
         gap, rest, misses = gap + term, rest + (0.0 if free[i] else term), misses + miss * miss * free[i]
-    if not gap < math.inf:
-        return math.inf, math.inf
     doubt = inverse_norm * precision * trace  # the share of the least eigenvalue that may be rounding
     nu = math.sqrt(misses * inverse_norm / (1 - doubt)) if doubt < 0.5 else math.inf
     distance = nu / 2 + math.sqrt(nu * nu / 4 + rest)
-    while 0 < distance < math.sqrt(gap):
+    while 0 < distance < min(math.sqrt(gap), margin / (1.5 * largest_root)):
         radius, swing = 1.5 * distance, 0.0
-        for i in range(len(a)):
+        for i in suspects[:found]:
             reach = blur[i] + radius * root[i]
             swing += 0.0 if free[i] else root[i] * _swing(y[i], epsilon, low[i], high[i], a[i], p[i], reach)
         distance = nu / 2 + math.sqrt(nu * nu / 4 + rest + nu * swing)
@@ -235,6 +256,7 @@ def certify_rows(
     noise: Array,
     inverse_norms: Array,
     precision: float,
+    largest_root: float,
 ) -> Array:
     """Prediction, error and gap of each path that `follow` traced on the subset `rows`.
 
@@ -251,7 +273,7 @@ def certify_rows(
             b[i], free[i] = coefficients[row, place], freed[row, place]
         least[k], most[k] = shrink[row] * low[k], shrink[row] * high[k]
         gap, distance = certify(
-            y, epsilon, least, most, root, b, q, fuzz, free, inverse_norms[row], precision
+            y, epsilon, least, most, root, b, q, fuzz, free, inverse_norms[row], precision, largest_root
         )
         least[k], most[k] = low[k], high[k]
         out[0, row], out[1, row], out[2, row] = q[k], distance * root[k] + fuzz[k], gap

@@ -1,0 +1,51 @@
+"""Each certificate bounds the true error of a solution that is wrong on purpose."""
+
+import numpy as np
+import pytest
+
+from oneout.solver import newton, tableau
+from oneout.solver.curve import curve_of
+from oneout.solver.gram import Dense
+from oneout.solver.method import Method, sharpen
+from oneout.solver.pivoting import Pivoting
+from oneout.solver.sample import Sample
+from solver.samples import LOSSES, draw, name_of
+
+
+def problem(loss):
+    kernel, x, y = draw("rough spline", 20, loss)
+    return Sample(Dense(kernel(x, x)), y, np.ones(20), curve_of(loss), 2.0)
+
+
+def spoiled(sample, size):
+    """The exact fit to slightly wrong predictions, and its true distance from the exact fit."""
+    w, push = sample.weights(), size * np.cos(np.arange(20))
+    exact, off = (newton.minimise(sample, w, np.zeros(20), force) for force in (None, push))
+    change = off.a - exact.a
+    return sample.assess(w, off.a, off.z), exact, np.sqrt(change @ sample.gram.times(change))
+
+
+@pytest.mark.parametrize("loss", LOSSES, ids=name_of)
+@pytest.mark.parametrize("size", [1e-3, 1e-7])
+def test_bounds_hold(loss, size):
+    sample = problem(loss)
+    solution, exact, distance = spoiled(sample, size)
+    assert size / 100 < distance <= solution.distance
+    for wanted in distance * np.geomspace(0.1, 1000, 9):
+        assert distance <= sharpen(sample, sample.weights(), solution, wanted).distance
+    method = Method(sample, 19)
+    for k in (0, 7):
+        error = abs(solution.p[k] - exact.p[k])
+        assert error <= method.certify(sample.weights(), solution, k, allowed=error / 2)
+
+
+@pytest.mark.parametrize("loss", [loss for loss in LOSSES if curve_of(loss).polyline], ids=name_of)
+def test_the_active_set_bound_holds_and_beats_the_gap(loss):
+    sample = problem(loss)
+    method, gram = Pivoting(sample, 19), sample.gram
+    (a, _, p, blur, *_), _, distance = spoiled(sample, 1e-9)
+    free = (a != 0) & (np.abs(a) < 2.0)
+    norm = 1 / np.linalg.eigvalsh(gram.block(np.flatnonzero(free)))[0]
+    state = (gram.root, a, p, blur, free, norm, gram.precision, gram.largest_root)
+    gap, bound = tableau.certify(sample.y, loss.epsilon, *method.box, *state)
+    assert distance <= bound < np.sqrt(gap) / 100
