@@ -1,4 +1,4 @@
-"""The counterexamples of docs/corrections.md: each breaks the printed form and satisfies the corrected one."""
+"""The counterexamples of docs/corrections.md: each breaks the printed form and meets the corrected one."""
 
 import math
 

@@ -1,6 +1,7 @@
 """Each right side of the first paper against a value worked out apart from the code.
 
-The law is uniform on x = 1, 2, −1 with y = 1 and K = xx', so EK = 2 and M² = 4. The sample is all three points.
+The law is uniform on x = 1, 2, −1 with y = 1 and K = xx', so EK = 2 and M² = 4. The sample is the
+three points.
 """
 
 import math

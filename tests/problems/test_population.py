@@ -1,6 +1,7 @@
 """What each problem says of its population, against large samples and plain integrals."""
 
 import math
+from itertools import pairwise
 
 import cvxpy as cp
 import numpy as np
@@ -156,7 +157,7 @@ def test_tabulated_noise_risk_matches_adaptive_quadrature(law, loss):
         cuts = sorted({-np.inf, -math.sqrt(3), 0, math.sqrt(3), np.inf, *((r - k) / 0.5 for k in loss.kinks)})
         pieces = (
             integrate.quad(lambda e, r=r: float(loss.value(r, 0.5 * e)) * density(e), a, b)[0]
-            for a, b in zip(cuts, cuts[1:], strict=False)
+            for a, b in pairwise(cuts)
         )
         assert table(np.array([r]))[0] == pytest.approx(sum(pieces), rel=1e-7)
 

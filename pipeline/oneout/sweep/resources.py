@@ -34,7 +34,8 @@ def draw_bytes(problem: Problem, n: int, in_ball: bool) -> int:
         width = problem.basis(problem.law.nodes[:1]).shape[1]
         return int(vectors + 8 * width * ((2 if problem.intercept else 1) * n + 6 * width + 8192))
     points = min(n, problem.support_size)
-    width = points if points <= 4096 else min(points, problem.rank)  # finding the rank can take a second
+    # Finding a numerical rank can take a second, so it is asked for only where it matters.
+    width = min(points, problem.space_dimension if points <= 4096 else problem.rank)
     return int(vectors + 6 * 8 * points * width)
 
 
