@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from oneout.losses import Loss
     from oneout.matrices import effective_dimension, interpolation_norm
     from oneout.replaying import replay
+    from oneout.report import write_report
     from oneout.solver import leave_one_out
     from oneout.sweep.run import run
 
@@ -26,6 +27,7 @@ _HOMES = {
     "losses": ("Loss",),
     "matrices": ("effective_dimension", "interpolation_norm"),
     "replaying": ("replay",),
+    "report": ("write_report",),
     "solver": ("leave_one_out",),
     "sweep.run": ("run",),
 }
@@ -49,6 +51,7 @@ __all__ = [
     "plots",
     "replay",
     "run",
+    "write_report",
 ]
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from oneout.analysis.curves import Curves, Results, as_summary, position
-from oneout.analysis.estimates import Measure
+from oneout.analysis.estimates import EXCESSES, Measure, tuning_quantity
 from oneout.analysis.moments import moments, tail_note
 from oneout.analysis.opening import Folder, open_draws, open_summary
 from oneout.analysis.summary import _BOUNDED
@@ -170,16 +170,20 @@ def _best(
     )
 
 
-def best_c_n(dir: Results, quantity: str = "excess_risk") -> xr.Dataset:
+def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     """The c_n (or radius) of the grid with the lowest mean, at each n and each place on the other dimensions.
 
+    The quantity is by default the excess risk; the risk in a `radius` study; or else the LOO error.
     `tied` marks a set that holds the truly best with 95% confidence. The lowest of several noisy means is
     biased low; `held_out_mean` is not. Given a summary in place of the draws, ties are judged without
     pairing, which finds more of them, and there is no held-out mean.
     """
     summary = as_summary(dir)
+    quantity = quantity or tuning_quantity(Curves(summary))
     _mean_quantity(summary, quantity)
     dim = "radius" if "radius" in summary.coords else "c_n"
+    if dim == "radius" and quantity in EXCESSES:
+        raise Refused("Each radius has its own reference risk, so excesses cannot rank them. Use 'risk'.")
     if dim not in summary.dims:
         raise Refused(f"This selection has no dimension {dim} to choose along.")
     mean = summary[f"{quantity}_mean"]

@@ -128,3 +128,8 @@ def main_quantity(curves: Curves) -> str:
     """The excess risk where the problem knows it, and otherwise the nearest thing."""
     known = (name for name in ("excess_risk", "risk") if not np.isnan(curves.array(f"{name}_mean")).all())
     return next(known, "loo_error" if (curves.array("draws_done") > 0).any() else "excess_risk")
+
+
+def tuning_quantity(curves: Curves) -> str:
+    """By which to rank schedules. Each radius has its own reference, so excesses will not do there."""
+    return "risk" if "radius" in curves.summary.coords else main_quantity(curves)

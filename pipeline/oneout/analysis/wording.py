@@ -26,7 +26,7 @@ def describe_sizes(sizes: Iterable[Any]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def number(value: float, form: str = ".3g") -> str:

@@ -116,6 +116,7 @@ def run(
             summary = sweep(loaded, folder, launch, progress, share)
         if share[1] == 1:
             display.show_summary(summary)
+            display.show_slopes(summary)
         failed = int(summary["draws_failed"].sum()) > 0
         if failed or share[1] > 1:
             display.show_status(status(folder, verify=False), folder)
@@ -168,6 +169,24 @@ def merge(
         display.show_status(found := status(merged, verify=False), merged)
         display.show_whereabouts(merged)
     raise typer.Exit(int(found.total.failed > 0))
+
+
+@app.command()
+def report(
+    folder: FolderArgument,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The page. Default: DIR/report.html.")] = None,
+    export: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Also write tables as CSV and LaTeX, and figures as PDF.")
+    ] = None,
+) -> None:
+    """Write the findings as one HTML page. Safe while a run is writing."""
+    with _exit_statuses():
+        from oneout.cli import display
+        from oneout.report import write_report
+
+        display.say(f"The report is {write_report(folder, out=out, export=export)}")
+        if export:
+            display.say(f"Its tables and figures are in {export}")
 
 
 @app.command("list")

@@ -1,11 +1,11 @@
 """Tables and messages for the terminal. Users' text is never read as markup."""
 
-import math
 import shlex
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from oneout.analysis.curves import Curves, varying
+from oneout.analysis.estimates import Measure, main_quantity
+from oneout.analysis.exponents import UPPER
+from oneout.analysis.rates import RateFit
 from oneout.analysis.status import Status
+from oneout.analysis.wording import counted, estimate, interval, label, number, printable
 from oneout.store import RunFolder
 
 if TYPE_CHECKING:
@@ -23,12 +28,8 @@ if TYPE_CHECKING:
 MOST_ROWS = 20
 
 
-def _printable(text: object) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
-
-
 def say(message: str) -> None:
-    print(_printable(message), flush=True)
+    print(printable(message), flush=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int | None = None) -> None:
@@ -36,12 +37,12 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, label
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(
-            Text(_printable(title)),
+            Text(printable(title)),
             justify="left" if labels is None or index < labels else "right",
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(_printable(value)) for value in row))
+        table.add_row(*(Text(printable(value)) for value in row))
     console = Console(width=None if sys.stdout.isatty() else 200)
     console.print()
     console.print(table)
@@ -56,20 +57,6 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
-
-
-def label(value: Any) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-def estimate(mean: float, se: float) -> str:
-    """To the second digit of the standard error."""
-    if math.isnan(mean):
-        return "-"
-    if not 0 < se < math.inf or se < 1e-9 * abs(mean):
-        return f"{mean:.4g}"
-    digits = 1 - math.floor(math.log10(se))
-    return f"{mean:.{digits}f} ± {se:.{digits}f}" if 0 <= digits <= 7 else f"{mean:.3g} ± {se:.1g}"
 
 
 def show_summary(summary: xr.Dataset) -> None:
@@ -88,7 +75,8 @@ def show_summary(summary: xr.Dataset) -> None:
         for place in places[:MOST_ROWS]
     ]
     say(
-        f"\n{summary.attrs['name']} at n = {int(last['n']):,}, from {int(last['draws_done'].max()):,} draws (mean ± standard error):"
+        f"\n{summary.attrs['name']} at n = {int(last['n']):,}, "
+        f"from {int(last['draws_done'].max()):,} draws (mean ± standard error):"
     )
     show_table([*map(str, dims), *(title for _, title in shown)], rows, labels=len(dims))
     if len(places) > MOST_ROWS:
@@ -107,13 +95,44 @@ def show_summary(summary: xr.Dataset) -> None:
         say(f"VIOLATED: {', '.join(summary['bound'].values[broken.values])}")
 
 
+def show_slopes(summary: xr.Dataset) -> None:
+    """Each remark is printed once, as a footnote."""
+    curves = Curves(summary)
+    if len(curves.n) < 2:
+        say("\nNo slopes: they need at least two values of n.")
+        return
+    measure, every = Measure(main_quantity(curves)), list(curves)
+    dims = varying([curve.place for curve in every]) or ["loss"]
+    rows, remarks = [], dict[str, int]()
+    for curve in every[:MOST_ROWS]:
+        rate = RateFit(measure)(curve)
+        notes = [rate["reason"], "not a power law over this range of n" if rate["lack_of_fit"] else ""]
+        marks = [remarks.setdefault(note, len(remarks) + 1) for note in notes if note]
+        rows.append(
+            [
+                *(label(curve.place[dim]) for dim in dims),
+                number(rate["slope"], ".3f"),
+                interval(rate["slope_low"], rate["slope_high"]),
+                "≤ " * (rate["predicted_kind"] == UPPER) + number(rate["predicted_slope"], ".3f"),
+                ",".join(map(str, marks)),
+            ]
+        )
+    say(f"\nLog-log slope of the {measure.title}, n = {curves.n[0]:,.0f} to {curves.n[-1]:,.0f}:")
+    show_table([*dims, "slope", "95% interval", "theory", "note" if remarks else ""], rows, labels=len(dims))
+    if len(every) > MOST_ROWS:
+        say(f"… and {counted(len(every) - MOST_ROWS, 'more curve')}.")
+    for remark, mark in remarks.items():
+        say(textwrap.fill(f"{mark}: {remark}.", 80, subsequent_indent="   "))
+
+
 def show_status(status: Status, folder: RunFolder) -> None:
     layout, total = status.layout, status.total
     shard = f", shard {layout.shard[0]}/{layout.shard[1]}" if layout.shard[1] > 1 else ""
     running = folder.in_use()
     state = "running" if running else "incomplete" if total.missing or total.failed else "complete"
     say(
-        f"\n{layout.name}{shard}: {state}. Draws over all cells: {total.done:,} done, {total.failed:,} failed, {total.missing:,} missing."
+        f"\n{layout.name}{shard}: {state}. Draws over all cells: "
+        f"{total.done:,} done, {total.failed:,} failed, {total.missing:,} missing."
     )
     rows = [[f"{count:,}" for count in (n, t.done, t.failed, t.missing)] for n, t in status.by_n.items()]
     show_table(["n", "done", "failed", "missing"], rows, labels=0)
@@ -127,7 +146,8 @@ def show_status(status: Status, folder: RunFolder) -> None:
     if state == "incomplete":
         option = f" --shard {layout.shard[0]}/{layout.shard[1]}" if shard else ""
         say(
-            f"\nTo compute the rest: oneout run {shlex.quote(str(folder.study))} --out {shlex.quote(str(folder.path))}{option}"
+            f"\nTo compute the rest: oneout run {shlex.quote(str(folder.study))} "
+            f"--out {shlex.quote(str(folder.path))}{option}"
         )
 
 

@@ -1,6 +1,7 @@
-"""Figures of a run. Each function takes a run folder or a summary, draws on `ax` or on new axes, and returns them.
+"""Figures of a run.
 
-Further keywords choose cells by label, as in loss="hinge" or s=[1, 2]. No setting of matplotlib is changed.
+Each function takes a run folder or a summary, draws on `ax` or on new axes, and returns them. Further
+keywords choose cells by label, as in loss="hinge" or s=[1, 2]. No setting of matplotlib is changed.
 """
 
 from oneout.plots._bounds import bound_chain, verdicts

@@ -90,7 +90,7 @@ def applicable(curves: list[Curve]) -> list[str]:
 
 
 def verdicts(summary: Results, ax: Axes | None = None, **labels: Any) -> Axes:
-    """A map with a row for each bound that applies, and for each curve a column in which n grows rightwards."""
+    """A row for each bound that applies, and a column for each curve, in which n grows rightwards."""
     curves = canvas.chosen(summary, labels)
     ax, bounds, n = canvas.new_axes(ax, verdicts_size(curves)), applicable(curves), curves[0].n
     title, apart = canvas.names([curve.place for curve in curves])

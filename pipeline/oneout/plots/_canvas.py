@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from oneout.analysis.curves import Curve, Curves, Results, as_summary, select, varying
 from oneout.analysis.wording import describe_place, printable
@@ -81,7 +81,6 @@ def sample_sizes(ax: Axes, n: Array) -> None:
     ax.set_xlim(n[0] / 1.15, n[-1] * 1.15)
     ticks = n[:: -(-len(n) // 8)]
     ax.set_xticks(ticks, [f"{size:.0f}" for size in ticks])
-    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def logarithmic(ax: Axes | None) -> Axes:
@@ -93,10 +92,11 @@ def logarithmic(ax: Axes | None) -> Axes:
 def _readable(axis: Any) -> None:
     """Over a decade or two, powers of ten alone say too little."""
     low, high = axis.get_view_interval()
-    if isinstance(axis.get_major_locator(), LogLocator) and high < 200 * low:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else "all"))
+    axis.set_minor_locator(NullLocator())
+    if isinstance(axis.get_major_locator(), LogLocator) and high < 300 * low:
+        steps = (1, 2, 5) if high > 15 * low else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(LogLocator(subs=steps) if high > 3 * low else MaxNLocator(6))
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axis.set_minor_formatter(NullFormatter())
 
 
 def finish(ax: Axes, title: str, xlabel: str, ylabel: str) -> Axes:

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from oneout.analysis.curves import Curve, Results
-from oneout.analysis.estimates import EXCESSES, Measure
+from oneout.analysis.estimates import EXCESSES, Measure, tuning_quantity
 from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
 from oneout.plots._canvas import chosen, finish, key, logarithmic, names, sample_sizes, style, trace
@@ -93,11 +93,14 @@ def variance(
 
 
 def regularisation(
-    summary: Results, ax: Axes | None = None, *, quantity: str = "excess_risk", **labels: Any
+    summary: Results, ax: Axes | None = None, *, quantity: str | None = None, **labels: Any
 ) -> Axes:
-    """The mean of `quantity` against the value of c_n (or the radius), for each n. A ring marks the lowest."""
+    """The mean of `quantity` against the value of c_n (or the radius), for each n.
+
+    A ring marks the lowest. The default quantity is that of `best_c_n`.
+    """
     curves = chosen(summary, labels)
-    measure = Measure(quantity).checked(curves[0].among)
+    measure = Measure(quantity or tuning_quantity(curves[0].among)).checked(curves[0].among)
     dim, value = ("radius", "radius") if "radius" in curves[0].place else ("c_n", "c_value")
     lines = defaultdict(list)
     for curve in curves:

@@ -1,0 +1,146 @@
+"""The report's figures: which cells go into which panel."""
+
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from oneout import plots
+from oneout.analysis.curves import Curve, Curves, varying
+from oneout.analysis.estimates import Measure
+from oneout.analysis.wording import describe_place
+from oneout.plots._bounds import applicable, chain, verdicts_size
+from oneout.plots._canvas import SIZE
+
+MOST_PANELS = 6  # of one kind
+_CURVES_IN_A_PANEL = 6
+_CURVES_IN_A_MAP = 24
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str  # of its file
+    description: str
+    figure: Figure
+
+    def render(self, form: str) -> bytes:
+        """The same bytes every time, and in PDF the kind of font that journals accept."""
+        content = io.BytesIO()
+        with matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "path", "svg.hashsalt": "oneout"}):
+            self.figure.savefig(
+                content, format=form, metadata={"Date" if form == "svg" else "CreationDate": None}
+            )
+        self.figure.set_layout_engine("none")  # it is laid out now, which was most of the work
+        return content.getvalue()
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    note: str
+    function: str  # in oneout.plots
+    panels: list[Panel]
+    left_out: int = 0
+
+
+def _split(curves: list[Curve], most: int) -> Iterator[list[Curve]]:
+    """Into boxes of the grid with at most so many curves, keeping schedules together as long as possible."""
+    if len(curves) <= most:
+        yield curves
+        return
+    first, *others = sorted(varying([curve.place for curve in curves]), key=("c_n", "radius").__contains__)
+    if others:
+        yield from (box for group in _grouped(curves, [first]) for box in _split(group, most))
+    else:
+        yield from (curves[start : start + most] for start in range(0, len(curves), most))
+
+
+def _grouped(curves: list[Curve], dims: list[str]) -> list[list[Curve]]:
+    groups: dict[tuple[Any, ...], list[Curve]] = {}
+    for curve in curves:
+        groups.setdefault(tuple(curve.place[dim] for dim in dims), []).append(curve)
+    return list(groups.values())
+
+
+def _panel(name: str, description: str, size: tuple[float, float], draw: Callable[..., Any]) -> Panel:
+    figure = Figure(figsize=size, layout="constrained")
+    draw(figure.subplots())
+    return Panel(name, description, figure)
+
+
+def _gallery(
+    title: str, note: str, plot: Callable[..., Any], groups: list[list[Curve]], **options: Any
+) -> Gallery:
+    """Of too many groups, it shows an even spread."""
+    panels = []
+    spread = np.linspace(0, len(groups) - 1, min(len(groups), MOST_PANELS)).round().astype(int)
+    for number, group in enumerate((groups[index] for index in spread), start=1):
+        among, places = group[0].among, [curve.place for curve in group]
+        indices = map(np.unique, np.transpose([curve.index for curve in group]))
+        box = among.summary.isel(dict(zip(among.dims, indices, strict=True)))
+        shared = {dim: value for dim, value in places[0].items() if dim not in varying(places)}
+        name = f"{plot.__name__.replace('_', '-')}-{number}"
+        size = verdicts_size(group) if plot is plots.verdicts else SIZE
+        panels.append(_panel(name, f"{title}. {describe_place(shared)}", size, partial(plot, box, **options)))
+    return Gallery(title, note, plot.__name__, panels, len(groups) - len(panels))
+
+
+def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Gallery]:
+    def having(what: Measure) -> list[Curve]:
+        return [curve for curve in curves if not np.isnan(what(curve).mean).all()]
+
+    def panels(chosen: list[Curve], most: int = _CURVES_IN_A_PANEL) -> list[list[Curve]]:
+        return list(_split(chosen, most)) if chosen else []
+
+    schedule = "radius" if "radius" in curves.dims else "c_n"
+    sweeps = _grouped(having(measure), [dim for dim in curves.dims if dim != schedule])
+    chains = [[curve] for curve in curves if chain(curve)]
+    found = [
+        _gallery(
+            "Learning curves",
+            "Bands, and each slope's ±, are 95% intervals. Predicted slopes pass through the last point.",
+            plots.learning_curves,
+            panels(having(measure)),
+            quantity=measure.quantity,
+        ),
+        _gallery(
+            f"Error against {schedule}",
+            "Points of one line share their samples, so their order is surer than the bands suggest.",
+            plots.regularisation,
+            [group for group in sweeps if len(group) > 1],
+        ),
+        _gallery(
+            "Variance of the leave-one-out error",
+            "A level line means that the variance falls like 1/n.",
+            plots.variance,
+            panels(having(Measure("loo_variance"))),
+        ),
+        _gallery(
+            "The chain of bounds", "Bounds with the same right side share a line.", plots.bound_chain, chains
+        ),
+        _gallery(
+            "Verdicts",
+            "Bounds that apply to none of a panel's cells are left out of it.",
+            plots.verdicts,
+            [group for group in panels(list(curves), _CURVES_IN_A_MAP) if applicable(group)],
+        ),
+    ]
+    if "effective_dimension" in spectrum:
+        panel = _panel(
+            "effective-dimension", "Effective dimension", SIZE, partial(plots.effective_dimension, spectrum)
+        )
+        found.append(
+            Gallery(
+                panel.description,
+                "D_λ = Σ μ/(μ + λ), over the population's eigenvalues μ.",
+                "effective_dimension",
+                [panel],
+            )
+        )
+    return [gallery for gallery in found if gallery.panels]

@@ -1,0 +1,100 @@
+"""Assembling the report, and writing it."""
+
+import base64
+import os
+import uuid
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from oneout.analysis.comparisons import best_c_n
+from oneout.analysis.curves import Curves
+from oneout.analysis.estimates import Measure, main_quantity
+from oneout.analysis.opening import Folder, open_spectrum, open_summary
+from oneout.analysis.wording import printable
+from oneout.errors import Refused
+from oneout.report import tables
+from oneout.report.figures import Panel, galleries
+from oneout.report.findings import findings
+from oneout.report.table import Table
+from oneout.store import RunFolder
+
+MOST_ROWS = 500  # of a table on the page; exports have all
+
+
+def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) -> dict[str, list[Table]]:
+    """By the section of the page. During a run the draws outrun the summary, so they are left alone."""
+    details = [
+        tables.local_slopes(curves, measure),
+        tables.slopes(curves, Measure("loo_variance"), "variance-slopes") if "c_n" in curves.dims else None,
+        tables.estimates(curves),
+        tables.bound_sides(curves, tables.VERDICTS[:-1], "bound-sides", "Both sides of every bound"),
+    ]
+    if curves.shape[2] > 1:
+        details.insert(0, tables.best_choices(best_c_n(curves.summary if running else folder.path)))
+    sections = {
+        "alarms": [
+            tables.shortfalls(curves),
+            tables.bound_sides(curves, ("violated",), "violations", "Violations"),
+        ],
+        "findings": [tables.slopes(curves, measure, "slopes"), tables.bounds_overview(curves)],
+        "details": details,
+        "provenance": [tables.provenance(folder.provenance())],
+    }
+    return {name: [table for table in found if table and table.rows] for name, found in sections.items()}
+
+
+def _image(panel: Panel) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(panel.render("svg")).decode()
+
+
+def _write(path: Path, content: bytes) -> None:
+    """All or nothing. It takes no lock, so that a run may be writing to the same folder."""
+    temporary = path.parent / f".{uuid.uuid4().hex}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            temporary.write_bytes(content)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise Refused(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from None
+
+
+def write_report(dir: Folder, *, out: Folder | None = None, export: Folder | None = None) -> Path:
+    """Write a run's report as one HTML page that needs no network, and return its path.
+
+    `out` defaults to report.html in the run folder. Into the folder `export` also go the tables, as CSV and
+    LaTeX, and the figures, as PDF.
+    """
+    folder = RunFolder(dir)
+    running, curves = folder.in_use(), Curves(open_summary(dir))
+    measure = Measure(main_quantity(curves))
+    sections, figures = (
+        _tables(folder, curves, measure, running),
+        galleries(curves, open_spectrum(dir), measure),
+    )
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    page = environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
+        name=printable(curves.summary.attrs["name"]),
+        study=printable(curves.summary.attrs["study"]),
+        findings=findings(curves, measure, running),
+        tables=sections,
+        galleries=figures,
+        image=_image,
+        most_rows=MOST_ROWS,
+    )
+    if export is not None:
+        target = Path(os.path.expanduser(export))
+        for table in (table for found in sections.values() for table in found):
+            _write(target / f"{table.name}.csv", table.csv().encode())
+            _write(target / f"{table.name}.tex", table.latex().encode())
+        for panel in (panel for gallery in figures for panel in gallery.panels):
+            _write(target / f"{panel.name}.pdf", panel.render("pdf"))
+    path = folder.path / "report.html" if out is None else Path(os.path.expanduser(out))
+    _write(path, page.encode())
+    return path

@@ -1,0 +1,223 @@
+"""The report's tables. Each is made from the summary alone, but for the choice of c_n, which pairs draws."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from oneout.analysis.curves import Curve, Curves
+from oneout.analysis.estimates import Measure
+from oneout.analysis.rates import LACK_OF_FIT_LEVEL, RateFit
+from oneout.analysis.wording import label
+from oneout.report.table import Column, Table
+
+VERDICTS = ("holds", "vacuous", "inconclusive", "violated", "not_applicable")
+
+_N = Column("n", ".0f")
+_ESTIMATED = {
+    "loo_error": "LOO error",
+    "train_error": "training error",
+    "risk": "true risk",
+    "excess_risk": "excess risk",
+    "misclassification_risk": "misclassification",
+}
+
+
+def _table(
+    name: str, title: str, note: str, columns: list[Column], rows: list[tuple[dict[str, Any], list[Any]]]
+) -> Table:
+    """Each row is a place on the grid and its values. Columns that hold nothing are left out."""
+    place = rows[0][0] if rows else {}
+    columns = [
+        Column(dim, "" if isinstance(value, str | bool) else ".12g") for dim, value in place.items()
+    ] + columns
+    cells = [[*where.values(), *values] for where, values in rows]
+    kept = [i for i in range(len(columns)) if any(row[i] != "" and row[i] == row[i] for row in cells)]
+    return Table(name, title, note, [columns[i] for i in kept], [[row[i] for i in kept] for row in cells])
+
+
+def _cells(curves: Curves) -> Iterator[tuple[Curve, int]]:
+    return ((curve, i) for curve in curves for i in range(len(curves.n)))
+
+
+def slopes(curves: Curves, measure: Measure, name: str) -> Table:
+    def row(rate: dict[str, Any]) -> list[Any]:
+        bends = "" if np.isnan(rate["lack_of_fit_p"]) else "yes" if rate["lack_of_fit"] else "no"
+        numbers = [
+            rate[key] for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
+        ]
+        return [*numbers, rate["predicted_kind"], rate["predicted_from"], bends, rate["reason"]]
+
+    return _table(
+        name,
+        f"Slopes of the {measure.title}",
+        f"Of log mean against log n, for n = {curves.n[0]:.0f} to {curves.n[-1]:.0f}, every n weighing the "
+        "same. Low and high are 95% limits, of the Monte Carlo error alone. A prediction is a limit for "
+        f"large n. A curve “bends” if a power law is rejected at the level {LACK_OF_FIT_LEVEL:g}; its slope "
+        "then depends on the range.",
+        [Column(title, ".3f") for title in ("slope", "low", "high", "finite-n theory", "predicted")]
+        + [Column(title) for title in ("as", "from", "bends", "remark")],
+        [(curve.place, row(RateFit(measure)(curve))) for curve in curves] if len(curves.n) > 1 else [],
+    )
+
+
+def local_slopes(curves: Curves, measure: Measure) -> Table:
+    rows = []
+    for curve in curves if len(curves.n) > 2 else ():
+        rate = RateFit(measure)(curve)
+        steps = zip(pairwise(curves.n.astype(int)), rate["local_slope"], rate["local_slope_se"], strict=True)
+        rows += [(curve.place, [*sizes, slope, se]) for sizes, slope, se in steps]
+    return _table(
+        "local-slopes",
+        f"Local slopes of the {measure.title}",
+        "Between neighbouring n. Successive slopes share a point, so their errors are negatively correlated.",
+        [
+            Column("from n", ".0f"),
+            Column("to n", ".0f"),
+            Column("slope", ".3f"),
+            Column("standard error", ".3f"),
+        ],
+        rows,
+    )
+
+
+def estimates(curves: Curves) -> Table:
+    columns = {"n": _N, "draws_done": Column("draws", ".0f")}
+    for name, title in _ESTIMATED.items():
+        columns |= {f"{name}_mean": Column(title, "#.4g"), f"{name}_se": Column(f"{title} se", "#.2g")}
+    return _table(
+        "estimates",
+        "Means in every cell",
+        "Each with its standard error (se). Cells at one n share their samples; compare them "
+        "with oneout.paired_difference.",
+        list(columns.values()),
+        [(curve.place, [curve[name][i] for name in columns]) for curve, i in _cells(curves)],
+    )
+
+
+def best_choices(best: xr.Dataset) -> Table:
+    dim = "radius" if "radius" in best.dims else "c_n"
+    labels, best, rows = np.array([*map(label, best[dim].values.tolist())]), best.transpose(..., dim), []
+    values = {str(name): variable.values for name, variable in best.variables.items()}
+    for index in map(tuple, np.argwhere(values["best"] != "")):
+        place = {
+            str(name): values[str(name)].tolist()[i] for name, i in zip(best["best"].dims, index, strict=True)
+        }
+        choice, *numbers = (
+            values[name][index]
+            for name in ("best", "best_value", "best_mean", "best_se", "held_out_mean", "held_out_se")
+        )
+        tied = "; ".join(labels[values["tied"][index] & (labels != choice)])
+        edge = "yes" if values["at_edge"][index] else "no"
+        rows.append((place, [choice, *numbers, tied, edge, values["reason"][index]]))
+    return _table(
+        f"best-{dim}",
+        f"The {dim} with the lowest {Measure(best.attrs['quantity']).title}",
+        "The lowest of several noisy means is biased low. The held-out mean is not: it judges on the odd "
+        f"draws the choice made on the even ones. Ties are at 95%, by {best.attrs['errors']} errors. At the "
+        "edge of the grid, a better value may lie beyond.",
+        [
+            Column(f"best {dim}"),
+            Column("value", ".4g"),
+            Column("mean", "#.4g"),
+            Column("se", "#.2g"),
+            Column("held-out mean", "#.4g"),
+            Column("held-out se", "#.2g"),
+            *map(Column, ("tied with", "at the edge", "remark")),
+        ],
+        rows,
+    )
+
+
+def bounds_overview(curves: Curves) -> Table:
+    rows: list[tuple[dict[str, Any], list[Any]]] = []
+    for bound in curves.bounds:
+        verdict, left, right = (curves.array(f"bound_{name}", bound) for name in ("verdict", "lhs", "rhs"))
+        counts = Counter(verdict.ravel().tolist())
+        there = (left[..., -1] > 0) & ~np.isnan(right[..., -1])
+        ratios = right[..., -1][there] / left[..., -1][there]
+        reasons = Counter(curves.array("bound_reason", bound)[verdict == "not_applicable"].tolist())
+        span = [ratios.min(), ratios.max()] if ratios.size else [np.nan, np.nan]
+        why = reasons.most_common(1)[0][0] if reasons else ""
+        rows.append(({}, [bound, *(counts[each] for each in VERDICTS), *span, why]))
+    return _table(
+        "bounds",
+        "Verdicts of each bound",
+        "Counts of cells. The ratio is of the right side to the left at the largest n, over the curves. A "
+        "vacuous bound is true but promises no more than p = 0 achieves.",
+        [
+            Column("bound"),
+            *(Column(verdict.replace("_", " "), ".0f") for verdict in VERDICTS),
+            Column("least ratio", ".3g"),
+            Column("greatest ratio", ".3g"),
+            Column("commonest reason it does not apply"),
+        ],
+        rows,
+    )
+
+
+def bound_sides(curves: Curves, verdicts: tuple[str, ...], name: str, title: str) -> Table:
+    columns = {
+        "lhs": Column("left", "#.4g"),
+        "rhs": Column("right", "#.4g"),
+        "gap": Column("gap", "#.3g"),
+        "gap_se": Column("gap se", "#.2g"),
+        "exceedance": Column("share above", ".3f"),
+        "verdict": Column("verdict"),
+        "reason": Column("reason"),
+    }
+    rows = [
+        (curve.place, [int(curve.n[i]), bound, *(curve.of_bound(bound, key)[i] for key in columns)])
+        for curve in curves
+        for bound in curves.bounds
+        for i, verdict in enumerate(curve.of_bound(bound, "verdict"))
+        if verdict in verdicts
+    ]
+    return _table(
+        name,
+        title,
+        "The gap is the right side less the left.",
+        [_N, Column("bound"), *columns.values()],
+        rows,
+    )
+
+
+def shortfalls(curves: Curves) -> Table:
+    rows = []
+    for curve, i in _cells(curves):
+        asked, done, failed = (curve[f"draws_{name}"][i] for name in ("asked", "done", "failed"))
+        if done < asked:
+            rows.append(
+                (curve.place, [int(curve.n[i]), done, failed, asked - done - failed, curve["failure"][i]])
+            )
+    return _table(
+        "incomplete",
+        "Cells with failed or missing draws",
+        "A failed draw is never replaced, so the mean of the others may be biased.",
+        [_N, *(Column(title, ".0f") for title in ("done", "failed", "missing")), Column("commonest failure")],
+        sorted(rows, key=lambda row: -row[1][2]),
+    )
+
+
+def provenance(runs: list[dict[str, Any]]) -> Table:
+    def row(run: dict[str, Any]) -> list[Any]:
+        versions = ", ".join(f"{name} {version}" for name, version in run.get("versions", {}).items())
+        hosts = ", ".join(dict.fromkeys([run.get("host", ""), *run.get("worker_hosts", [])]))
+        times = run.get("started", ""), run.get("finished", "not finished")
+        return [run.get("command", ""), *times, run.get("fits", np.nan), hosts, versions]
+
+    return _table(
+        "provenance",
+        "Commands that wrote to this folder",
+        "",
+        [
+            *map(Column, ("command", "started", "finished")),
+            Column("fits", ".0f"),
+            Column("hosts"),
+            Column("versions"),
+        ],
+        [({}, row(run)) for run in runs],
+    )
