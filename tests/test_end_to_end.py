@@ -32,6 +32,9 @@ class Brownian:
 def cauchy(a, b):
     return 1 / (1 + ((a[:, None] - b) ** 2).sum(axis=2))
 
+def boxcar(a, b):
+    return 1.0 * (np.abs(a - b.T) < 0.7)
+
 class Pinball(oneout.Loss):
     name, task, lipschitz = "pinball", "regression", 0.8
 
@@ -195,6 +198,14 @@ def test_a_kernel_and_a_loss_of_ones_own(run, plugins):
     assert summary.reference_risk == pytest.approx(0.5 * 0.279962, rel=1e-5)  # σ·φ(Φ⁻¹(0.8))
     assert summary.bound_verdict.sel(bound="lipschitz_loo_gap") == "holds"
     assert abs(summary.loo_error_mean - summary.fold_risk_mean) < 4 * summary.loo_error_se
+
+
+def test_an_indefinite_kernel_gives_no_numbers(run, plugins):
+    problem = {"name": "cube", "dimension": 1, "kernel": f"{plugins}:boxcar", "target": "cusp"}
+    with pytest.warns(UserWarning, match="failed"):
+        summary = run(problem, {"loss": "squared", "c_n": 1, "n": 30}, bounds=[]).squeeze()
+    assert summary.draws_done == 0
+    assert "not positive semi-definite" in summary.failure.item()
 
 
 def test_heavy_tails_give_nan_and_a_reason(run):

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import comb, factorial, gamma, zeta
 
 from oneout.arrays import Array
+from oneout.matrices import eigenpairs
 
 
 class Kernel:
@@ -26,6 +27,9 @@ class Kernel:
     def features(self, x: Array) -> Array | None:
         """Φ with Φ Φᵀ = K(x, x) to rounding, or None."""
         return None
+
+    def check(self, x: Array) -> None:
+        """Raise `ValueError` if these points show that this is no kernel."""
 
 
 class _Stationary(Kernel):
@@ -198,6 +202,9 @@ class WithIntercept(Kernel):
         features = self.base.features(x)
         return None if features is None else np.column_stack([features, np.ones(len(x))])
 
+    def check(self, x: Array) -> None:
+        self.base.check(x)
+
 
 @dataclass(frozen=True)
 class FromFunction(Kernel):
@@ -210,6 +217,9 @@ class FromFunction(Kernel):
         if matrix.shape != (len(a), len(b)):
             raise ValueError(f"The kernel gave shape {matrix.shape} for {len(a)} and {len(b)} points.")
         return matrix
+
+    def check(self, x: Array) -> None:
+        eigenpairs(self(x[:128], x[:128]))
 
 
 KERNELS: dict[str, Callable[..., Kernel]] = {

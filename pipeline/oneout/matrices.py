@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from oneout.arrays import Array
 
 
-def _eigenpairs(gram: ArrayLike) -> tuple[Array, Array]:
+def eigenpairs(gram: ArrayLike) -> tuple[Array, Array]:
     """Eigenvalues, with those of rounding size set to zero, and eigenvectors."""
     if np.iscomplexobj(gram):
         raise ValueError("gram must be real.")
@@ -31,14 +31,14 @@ def effective_dimension(gram: ArrayLike, lam: ArrayLike) -> float | Array:
     scales = np.asarray(lam, dtype=float)
     if not np.all(scales > 0):
         raise ValueError("lam must be positive.")
-    values, _ = _eigenpairs(gram)
+    values, _ = eigenpairs(gram)
     dimension = np.sum(values / (values + len(values) * scales[..., None]), axis=-1)
     return dimension if scales.ndim else float(dimension)
 
 
 def interpolation_norm(gram: ArrayLike, values: ArrayLike) -> float:
     """‖p(X_n)‖ = √(vᵀG⁺v): the least norm of a function with these values, or infinity if H has none."""
-    eigenvalues, vectors = _eigenpairs(gram)
+    eigenvalues, vectors = eigenpairs(gram)
     v = np.asarray(values, dtype=float)
     if v.shape != eigenvalues.shape or not np.isfinite(v).all():
         raise ValueError(f"values must be {len(eigenvalues)} finite numbers, one for each row of gram.")

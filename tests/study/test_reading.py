@@ -46,6 +46,10 @@ def load(tmp_path):
         (CLEAN.replace('"hinge"', "“hinge”"), "utf-8"),
         (CLEAN.replace("[8, 16]", "[16, 8.0, 8]").replace("10]", '10, 10.0, "SQRT( n )"]'), "utf-8"),
         (CLEAN.replace("[grid]", "noise = 0.5\nsmoothness = 1\n[grid]"), "utf-8"),
+        (
+            CLEAN.replace("[grid]", 'noise = "0.5"\nintercept = "false"\n[grid]').replace("16]", '"16"]'),
+            "utf-8",
+        ),
     ],
 )
 def test_other_spellings_are_the_same_study(load, text, encoding):

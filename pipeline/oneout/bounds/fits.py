@@ -31,6 +31,7 @@ class Draw:
 
     @cached_property
     def design(self) -> Design:
+        self.problem.full_kernel.check(self.sample.x)  # certificates rest on it
         return Design.from_kernel(self.problem.full_kernel, self.sample.x)
 
     @cached_property

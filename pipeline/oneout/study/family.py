@@ -2,9 +2,12 @@
 
 import inspect
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from oneout.errors import suggest
 from oneout.problems import PROBLEMS, Custom, Problem
@@ -103,6 +106,11 @@ class Family:
             value = [value]
         if isinstance(value, str) and (key in _NAMES or (key, self.identity) == ("target", "cube")):
             value = spelled(value)
+        if isinstance(value, str):  # a number in quotes is that number
+            with suppress(ValidationError):
+                value = TypeAdapter(PROBLEMS[self.identity].model_fields[key].annotation).validate_python(
+                    value
+                )
         return Choice(value, _identity(value), value, value)
 
     def labels(self, key: str) -> list[Any]:
