@@ -76,6 +76,12 @@ class Layout:
         return dict(zip(self.cells, np.cumsum([0, *counts[:-1]]).tolist(), strict=True))
 
     def own_draws(self, sample: str) -> Indices:
-        """The draws of this shard. They are dealt like cards, so every shard gets the same mix of n."""
+        """The draws of this shard. They are dealt like cards, so every shard gets the same mix of n.
+
+        Full rounds start at shard 0, so an extension moves none of them. A last, short round starts where
+        that of the sample before it ended.
+        """
         index, count = self.shard
-        return np.arange((index - self._offsets[sample]) % count, self.draws[sample], count)
+        full = self.draws[sample] // count * count
+        last = np.arange(full + (index - self._offsets[sample]) % count, self.draws[sample], count)
+        return np.concatenate([np.arange(index, full, count), last])

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -34,7 +36,7 @@ class BallFit:
 
 @dataclass(frozen=True, repr=False)
 class Replay:
-    """A training set. `gram`, `fit` and `measurements` are computed when first read, and raise what the run met."""
+    """A training set. `gram`, `fit` and `measurements` are lazy, and raise what the run met."""
 
     _draw: TestedDraw
     _setting: Setting
@@ -78,8 +80,8 @@ def _index(name: str, labels: list[Any], wanted: Any) -> int:
         return labels.index(wanted)
     if isinstance(labels[0], str):
         same = Formula.parse if name in ("c_n", "count") else lambda label: spelled(str(label))
-        if same(wanted) in (known := [same(label) for label in labels]):
-            return known.index(same(wanted))
+        with suppress(ValueError):
+            return [same(label) for label in labels].index(same(wanted))
     raise Refused(f"{name} = {wanted!r} is not in the study's grid. {suggest(str(wanted), map(str, labels))}")
 
 
@@ -107,7 +109,7 @@ def replay(dir: str | os.PathLike[str], draw: int, **cell: Any) -> Replay:
     folder = RunFolder(dir)
     layout = folder.layout()
     sample, key = _find(layout, cell)
-    if int(draw) != draw or draw < 0:
+    if not isinstance(draw, Real) or draw % 1 != 0 or draw < 0:
         raise Refused(f"draw must be a whole number from 0 up, not {draw!r}.")
     study = stored_study(layout.study, folder.path)
     if found := differences(layout.identity, study.identity):

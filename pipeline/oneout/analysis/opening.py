@@ -89,7 +89,7 @@ def open_draws(dir: Folder) -> xr.Dataset:
         _Reader(folder, layout),
         chunks=(*chunks, (len(layout.quantities),), (count,)),
         meta=np.empty((0,) * (len(chunks) + 2)),
-        name=f"draws-{folder.session}",
+        name=f"draws-{folder.token}",
     )
     variables = {
         name: ((*layout.dims, "draw"), packed[..., index, :], {"long_name": QUANTITIES[name]})

@@ -1,13 +1,10 @@
-"""The run folder: its lock, its manifest, and the renames through which every change happens."""
+"""The run folder: its manifest, and the renames through which every change happens."""
 
 import dataclasses
-import errno
-import fcntl
 import hashlib
 import json
 import os
 import shutil
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +14,7 @@ from typing import Any
 from oneout.errors import Refused
 from oneout.files import Attachment
 from oneout.layout import Layout
-from oneout.store import parts
+from oneout.store import lock, parts
 from oneout.store.shelf import Shelf
 
 FORMAT_VERSION = 1
@@ -33,6 +30,13 @@ def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def _clear(staging: Path) -> None:
+    """Rename first, so that a straggling worker cannot shelve a part that is half deleted."""
+    with suppress(OSError):
+        staging = staging.rename(staging.with_name(uuid.uuid4().hex))
+    shutil.rmtree(staging, ignore_errors=True)
+
+
 def check_version(version: Any, where: Path) -> None:
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise Refused(
@@ -41,13 +45,13 @@ def check_version(version: Any, where: Path) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str], session: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], token: str | None = None) -> None:
         self.path = Path(path).expanduser()
-        self.session = session or uuid.uuid4().hex  # names this writer's staging folder
+        self.token = token or uuid.uuid4().hex  # names this writer's staging folder
         self.draws = self.path / "draws.zarr"
         self.summary = self.path / "summary.zarr"
         self.study = self.path / "study.toml"
-        self.staging = self.path / ".staging" / self.session
+        self.staging = self.path / ".staging" / self.token
 
     # Reading
 
@@ -76,6 +80,10 @@ class RunFolder:
     def part_paths(self, sample: str) -> list[Path]:
         return sorted(path for path in (self.draws / sample).glob("[0-9a-f]*-*") if path.is_dir())
 
+    def holds(self, sample: str, part: Path) -> bool:
+        """Whether this part of another folder is here too."""
+        return (self.draws / sample / part.name).is_dir()
+
     def shelf(self, layout: Layout, sample: str, *, verify: bool = False) -> Shelf:
         return Shelf(layout, sample, self.part_paths(sample), verify=verify)
 
@@ -90,69 +98,39 @@ class RunFolder:
         )
 
     def attachments(self) -> list[Attachment]:
-        found = (
-            Attachment(path.name, path.read_bytes()) for path in self.path.glob("files/*/*") if path.is_file()
-        )
-        return list(found)
+        """The copies of the study's files that are sound."""
+        paths = (path for path in self.path.glob("files/*/*") if path.is_file())
+        found = {path: Attachment(path.name, path.read_bytes()) for path in paths}
+        return [file for path, file in found.items() if file.digest == path.parent.name]
 
     def provenance(self) -> list[dict[str, Any]]:
         try:
             return list(json.loads((self.path / "provenance.json").read_bytes())["runs"])
-        except (FileNotFoundError, ValueError, KeyError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             return []
 
     def in_use(self) -> bool:
-        try:
-            with open(self.path / ".lock", "rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return lock.is_held(self.path)
 
     # Writing
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the only writer. The kernel frees the lock if this process dies. A refusal leaves no trace."""
-        if not self.draws.exists() and (
-            taken := [name for name in _OWN_FILES if (self.path / name).exists()]
-        ):
-            raise Refused(
-                f"{self.path} is not a run folder, and its {taken[0]} would be replaced. Choose another --out."
-            )
-        created = [path for path in (self.path / ".lock", self.path, *self.path.parents) if not path.exists()]
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise Refused(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from None
-        try:
-            self._acquire(lock)
-            shutil.rmtree(self.staging.parent, ignore_errors=True)  # what killed writers left
+        """Be the only writer. A refusal before `adopt` leaves no trace."""
+        with lock.held(self.path):
+            taken = [name for name in _OWN_FILES if (self.path / name).exists()]
+            if taken and not self.draws.exists():
+                raise Refused(
+                    f"{self.path} has no draws.zarr to continue, and its {taken[0]} would be replaced. "
+                    "Choose another --out."
+                )
             try:
                 self.staging.mkdir(parents=True)
                 yield
             finally:
-                shutil.rmtree(self.staging.parent, ignore_errors=True)
-                if not self.draws.exists():
-                    for path in created:
-                        with suppress(OSError):
-                            path.rmdir() if path.is_dir() else path.unlink()
-        finally:
-            os.close(lock)
-
-    def _acquire(self, lock: int) -> None:
-        for _ in range(5):  # `in_use` holds the lock for an instant
-            try:
-                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                time.sleep(0.05)
-            except OSError as error:
-                hint = " On Lustre, mount it with `flock`." if error.errno == errno.ENOSYS else ""
-                raise Refused(
-                    f"{self.path}: this file system has no locks ({error.strerror}).{hint}"
-                ) from None
-        raise Refused(f"{self.path} is in use by another run. Wait for it to end, or choose another --out.")
+                _clear(self.staging)
+                with suppress(OSError):
+                    self.staging.parent.rmdir()
 
     def write_file(self, path: Path, content: bytes) -> None:
         """All or nothing, and on the disk before it is visible."""
@@ -164,11 +142,17 @@ class RunFolder:
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
 
+    def _restore(self, path: Path, content: bytes) -> None:
+        if not path.exists() or path.read_bytes() != content:
+            self.write_file(path, content)
+
     def adopt(self, layout: Layout, attachments: Iterable[Attachment]) -> None:
-        """Make this the folder's study. Each step leaves a folder that opens."""
+        """Make this the folder's study: a writer's first change. Each step leaves a folder that opens."""
+        for path in list(self.staging.parent.iterdir()):
+            if path != self.staging:
+                _clear(path)  # what a killed writer left
         for file in attachments:
-            if not (copy := self.path / file.stored_as).exists() or copy.read_bytes() != file.content:
-                self.write_file(copy, file.content)
+            self._restore(self.path / file.stored_as, file.content)
         text = json.dumps({field.name: getattr(layout, field.name) for field in dataclasses.fields(layout)})
         manifest = _group({"format_version": FORMAT_VERSION, "layout": text, "sha256": _sha256(text)})
         root = self.draws if self.draws.exists() else self.staging / self.draws.name
@@ -177,6 +161,8 @@ class RunFolder:
         if root != self.draws:
             root.rename(self.draws)
         self.write_file(self.study, layout.study.encode())
+        for sample in self.samples():
+            self._restore(self.draws / sample / "zarr.json", _group({}))
 
     def _shelve(self, sample: str, staged: Path) -> None:
         if not (group := self.draws / sample / "zarr.json").exists():
@@ -187,9 +173,18 @@ class RunFolder:
         self._shelve(sample, parts.stage(self.staging, content, origin))
 
     def copy_in(self, sample: str, part: Path) -> None:
-        self._shelve(
-            sample, Path(shutil.copytree(part, self.staging / part.name, copy_function=shutil.copyfile))
-        )
+        """Raises `Damaged`. It is the copy that is checked, so a fault in copying shows too."""
+        copy = self.staging / uuid.uuid4().hex / part.name
+        copy.mkdir(parents=True)
+        try:
+            with suppress(FileNotFoundError):  # its writer has just discarded it
+                for file in part.iterdir():
+                    if file.is_file():
+                        shutil.copyfile(file, copy / file.name)
+            parts.Part.open(copy).read()
+            self._shelve(sample, copy)
+        finally:
+            shutil.rmtree(copy.parent, ignore_errors=True)
 
     def discard(self, path: Path) -> None:
         shutil.rmtree(path.rename(self.staging / uuid.uuid4().hex))

@@ -59,17 +59,17 @@ def stage(staging: Path, content: Block | Facts, origin: dict[str, Any]) -> Path
         values = np.ones((1, 1, 1))
         record |= {"facts": content}
     path = staging / uuid.uuid4().hex
+    text = json.dumps(record, separators=(",", ":"))  # as text, since JSON proper has no NaN
     zarr.create_array(
         path,
         data=values,
         chunks=(min(len(values), max(1, _CHUNK_VALUES // values[0].size)), *values.shape[1:]),
         fill_value=np.nan,
         compressors=COMPRESSORS,
+        zarr_format=3,
         chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=("cell", "column", "draw"),
-        attributes={
-            "part": json.dumps(record, separators=(",", ":"))
-        },  # as text, since JSON proper has no NaN
+        attributes={"part": text},
     )
     return path.rename(staging / f"{time.time_ns():016x}-{_digest((path / 'zarr.json').read_bytes())}")
 
@@ -105,11 +105,7 @@ class Part:
         """values[cell, column, draw] of these cells."""
         try:
             values = np.asarray(zarr.open_array(self.path, mode="r", zarr_format=3)[rows])
-        except (
-            FileNotFoundError,
-            ValueError,
-            RuntimeError,
-        ) as error:  # other OSErrors say nothing of the bytes
+        except (FileNotFoundError, ValueError, RuntimeError) as error:  # other errors are not the bytes'
             raise Damaged(f"{self.path.name} fails its checksum") from error
         if not np.all(values[:, 0] == 1):
             raise Damaged(f"{self.path.name} has lost a chunk")

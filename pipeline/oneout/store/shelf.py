@@ -34,7 +34,7 @@ class Shelf:
         self.parts: list[Part] = []
         self.damaged: list[Path] = []
         self.facts: Facts = defaultdict(dict)
-        self._fact_failures: dict[str, str] = {}
+        self._fact_failures: dict[str, dict[str, str]] = defaultdict(dict)
         self._by_cell: dict[str, list[Part]] = defaultdict(list)
         for path in sorted(paths, key=lambda path: path.name):
             try:
@@ -53,7 +53,7 @@ class Shelf:
         for cell, entries in part.facts.items():
             for key, facts in entries.items():
                 if "failed" in facts:
-                    self._fact_failures[cell] = facts["failed"]
+                    self._fact_failures[cell][key] = facts["failed"]
                 else:
                     self.facts[cell].setdefault(key, facts)
 
@@ -84,8 +84,8 @@ class Shelf:
 
     def state(self, cell: str) -> State:
         own = self.layout.own_draws(self.sample)
-        if self.unknown(cell):
-            reason = self._fact_failures.get(cell)
+        if unknown := self.unknown(cell):
+            reason = next(filter(None, map(self._fact_failures[cell].get, unknown)), None)
             return State(0, own, dict.fromkeys(own.tolist(), reason) if reason else {})
         count = self.layout.draws[self.sample]
         present: dict[tuple[str, ...], np.ndarray] = defaultdict(lambda: np.zeros(count, dtype=bool))
@@ -104,7 +104,7 @@ class Shelf:
         return State(len(own) - len(todo), todo, failed)
 
     def gather(self, cells: Sequence[str], columns: Sequence[str]) -> Array:
-        """values[cell, column, draw], NaN where nothing sound is stored."""
+        """values[cell, column, draw], NaN where nothing sound is stored, and at other shards' draws."""
         count = self.layout.draws[self.sample]
         values = np.full((len(cells), len(columns), count), np.nan)
         slots = {cell: slot for slot, cell in enumerate(cells)}
@@ -123,6 +123,7 @@ class Shelf:
                 kept = kept[part.draws[kept] < count]
                 found = stored[row - rows[0]][np.ix_(sources, kept)]
                 values[slots[part.cells[row]]][np.ix_(targets, part.draws[kept])] = found
+        values[:, :, np.isin(np.arange(count), self.layout.own_draws(self.sample), invert=True)] = np.nan
         return values
 
     def each_cell(self) -> Iterator[tuple[str, dict[str, Array]]]:

@@ -1,6 +1,7 @@
 """summary.zarr: derived from the draws, and replaced whole."""
 
 import hashlib
+import json
 import warnings
 
 import numpy as np
@@ -12,23 +13,24 @@ from oneout.store.parts import COMPRESSORS
 
 
 def _digest(dataset: xr.Dataset) -> str:
-    """Catches a lost chunk, which zarr would read as NaN."""
-    digest = hashlib.sha256()
-    for _, variable in sorted(dataset.variables.items()):
+    """Catches damaged metadata, and a lost chunk, which zarr would read as NaN."""
+    digest = hashlib.sha256(json.dumps(dataset.attrs, sort_keys=True).encode())
+    for name, variable in sorted(dataset.variables.items()):
+        about = [name, name in dataset.coords, variable.dims, variable.shape, variable.attrs]
+        digest.update(json.dumps(about, sort_keys=True).encode())
         values = variable.values
         if values.dtype.kind in "OUT":
             digest.update("\0".join(values.ravel().tolist()).encode())
-        else:
-            digest.update(
-                np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
-            )  # one kind of NaN
+        else:  # with one kind of NaN
+            digest.update(np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes())
     return digest.hexdigest()
 
 
 def write_summary(folder: RunFolder, summary: xr.Dataset, spectrum: xr.Dataset) -> None:
     staged = folder.staging / folder.summary.name
     for group, dataset in ((None, summary), ("spectrum", spectrum)):
-        dataset = dataset.assign_attrs(format_version=FORMAT_VERSION, sha256=_digest(dataset))
+        dataset = dataset.assign_attrs(format_version=FORMAT_VERSION)
+        dataset = dataset.assign_attrs(sha256=_digest(dataset))
         encoding = {name: {"compressors": COMPRESSORS} for name in dataset.variables}
         dataset.to_zarr(staged, group=group, mode="a", encoding=encoding, consolidated=False, zarr_format=3)
     with warnings.catch_warnings():
@@ -44,9 +46,11 @@ def read_summary(folder: RunFolder, group: str | None = None) -> xr.Dataset | No
     """In memory; None if it is absent or damaged."""
     try:
         dataset = xr.open_zarr(folder.summary, group=group, chunks=None, consolidated=True).load()
-    except (FileNotFoundError, ValueError, KeyError, RuntimeError, TypeError):
+        if dataset.attrs.pop("sha256") != _digest(dataset):
+            return None
+    except Exception:  # damaged metadata can make zarr and xarray raise anything
         return None
     check_version(dataset.attrs.get("format_version"), folder.summary)
     for variable in dataset.variables.values():
         variable.encoding = {}
-    return dataset if dataset.attrs.pop("sha256", None) == _digest(dataset) else None
+    return dataset

@@ -45,11 +45,19 @@ def differences(stored: Identity, new: Identity) -> list[str]:
         )
     if stored["problem"] != new["problem"]:
         return [*found, f"problem.name: {new['problem']} here, but {stored['problem']} in the folder"]
+    if "@" not in new["problem"]:  # a plug-in's defaults are part of its file
+        found += [
+            f"problem.{key}: its default is {new['defaults'][key]} in this release, but was {default} when "
+            "the run began; install that release to continue it"
+            for key, default in stored["defaults"].items()
+            if new["defaults"].get(key, default) != default
+        ]
     for key in sorted({*stored["parameters"], *new["parameters"]} - set(new["swept"])):
         (value,), before = _values(new, key, stored), _values(stored, key, new)
         if value not in before:
             found.append(
-                f"problem.{key}: {value} here, but {', '.join(before)} in the folder (a list of both sweeps it)"
+                f"problem.{key}: {value} here, but {', '.join(before)} in the folder "
+                "(a list of both sweeps it)"
             )
     return found
 
@@ -59,6 +67,7 @@ def combined(stored: Identity, new: Identity) -> Identity:
     keys, names = {*stored["parameters"], *new["parameters"]}, {*stored["files"], *new["files"]}
     return new | {
         "numpy": stored["numpy"],
+        "defaults": stored["defaults"] | new["defaults"],
         "parameters": {key: sorted({*_values(stored, key, new), *_values(new, key, stored)}) for key in keys},
         "files": {
             name: sorted({*stored["files"].get(name, []), *new["files"].get(name, [])}) for name in names

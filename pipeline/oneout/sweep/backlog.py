@@ -61,21 +61,24 @@ class _Job:
 class Backlog:
     """Hands out blocks so that all cells fill evenly, each as long as the measured pace allows."""
 
-    def __init__(self, work: Sequence[DrawTask], sizes: dict[str, int]) -> None:
+    def __init__(self, work: Sequence[DrawTask], sizes: dict[str, int], longest: float = math.inf) -> None:
+        self._longest = min(longest, LONGEST_TASK)
         ordered = sorted(work, key=lambda task: -sizes[task.sample])
         self._jobs = [_Job(task, _guess(sizes[task.sample]), left=task.size) for task in ordered]
         self._next = [(0.0, index) for index in range(len(self._jobs))]
         self.seconds_left = sum(job.pace * job.left for job in self._jobs)  # on one core
 
     def take(self, elapsed: float, threads: int) -> tuple[int, DrawTask] | None:
-        """A job's number and its next block. Blocks lengthen with the run, so a kill loses about 1% of it."""
+        """A job's number and its next block. Blocks lengthen with the run: a kill loses about 1% of it."""
         if not self._next:
             return None
         _, index = heapq.heappop(self._next)
         job = self._jobs[index]
-        seconds = max(SHORTEST_TASK, min(elapsed / 100, self.seconds_left / threads / 4, LONGEST_TASK))
+        seconds = max(SHORTEST_TASK, min(elapsed / 100, self.seconds_left / threads / 4, self._longest))
         cells, total = len(job.whole.cells), len(job.whole.draws)
-        count = max(1, min(int(seconds / (job.pace * cells)), _MOST_FITS // cells, math.ceil(total / 2)))
+        trusted = 8 + 8 * (job.whole.size - job.left) // cells  # the guessed pace may be far too fast
+        most = min(trusted, _MOST_FITS // cells, math.ceil(total / 2))
+        count = max(1, min(int(seconds / (job.pace * cells)), most))
         block = replace(job.whole, draws=job.whole.draws[job.sent : job.sent + count])
         job.sent += len(block.draws)
         if job.sent < total:

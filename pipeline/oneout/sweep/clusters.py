@@ -1,23 +1,25 @@
-"""Where tasks run: a local cluster, somebody's scheduler, or batch jobs from a profile."""
+"""Where tasks run: a local cluster, or somebody's scheduler. jobqueue.py adds batch jobs."""
 
 import logging
 import math
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from oneout.errors import Refused, Stopped, describe
 from oneout.sweep.resources import WORKER_BYTES, gigabytes
-from oneout.sweep.tasks import Order, unreachable
+from oneout.sweep.tasks import Order, objection
 
 # For clusters that we start. A task's memory is not Dask's to spill, so pausing would only hang the worker.
 SETTINGS = {
@@ -39,64 +41,71 @@ class Need:
     n: int
 
     def check(self, available: float, whose: str) -> None:
-        if self.size + WORKER_BYTES > available:
+        if (size := self.size + WORKER_BYTES) > available:
             raise Refused(
-                f"grid.n: one draw at n = {self.n:,} needs about {gigabytes(self.size + WORKER_BYTES)} of memory, "
+                f"grid.n: one draw at n = {self.n:,} needs about {gigabytes(size)} of memory, "
                 f"and {whose} {gigabytes(available)}. Lower n, or use workers with that much."
             )
+
+
+Roster = dict[str, dict[str, Any]]  # address → what the Dask scheduler knows of the worker
+
+CONNECT_SECONDS = 10
+LOST = "The connection to the Dask scheduler was lost."
 
 
 @dataclass
 class Workers:
     client: Client
-    replace_lost: Callable[[], None] = lambda: None
-    threads: int = 1
-    _limits: dict[str, float] = field(default_factory=dict)
+    keep_up: Callable[[Roster, int], None] = lambda roster, returned: None  # replaces those who have gone
+    longest_task: float = math.inf  # seconds
+    returned: int = 0  # tasks that have come back, well or badly
+    roster: Roster = field(default_factory=dict)
     _looked: float = -math.inf
+
+    @property
+    def threads(self) -> int:
+        return max(1, sum(worker["nthreads"] for worker in self.roster.values()))
+
+    @property
+    def _limits(self) -> dict[str, float]:
+        return {address: worker["memory_limit"] or math.inf for address, worker in self.roster.items()}
 
     def tend(self) -> None:
         """Now and then, see who is there and replace who is not."""
-        if time.monotonic() - self._looked < 2:
+        if time.monotonic() - self._looked < (2 if self.roster else 0.5):
             return
-        self._looked = time.monotonic()
         if self.client.status != "running":
-            raise Stopped("The connection to the Dask scheduler was lost.")
-        self.replace_lost()
-        workers = self.client.scheduler_info(n_workers=-1)["workers"]
-        self._limits = {address: worker["memory_limit"] or math.inf for address, worker in workers.items()}
-        self.threads = max(1, sum(worker["nthreads"] for worker in workers.values()))
+            raise Stopped(LOST)
+        self.roster = dict(self.client.scheduler_info(n_workers=-1)["workers"])
+        self.keep_up(self.roster, self.returned)
+        self._looked = time.monotonic()
 
     def able(self, need: int) -> list[str] | None:
         """The workers that have this much memory, or None if there is no need to choose."""
         able = [address for address, limit in self._limits.items() if limit >= need + WORKER_BYTES]
-        return able if 0 < len(able) < len(self._limits) else None
+        return able if 0 < len(able) < len(self.roster) else None
 
     def check(self, order: Order, need: Need, say: Callable[[str], None]) -> None:
         """Wait for a worker, and refuse workers that could not do the job."""
-        started = time.monotonic()
-        told = False
+        patience = time.monotonic() + 5
         self.tend()
-        while not self._limits:
-            if not told and time.monotonic() - started > 5:
+        while not self.roster:
+            if time.monotonic() > patience:
                 say("Waiting for the first worker.")
-                told = True
-            time.sleep(0.2)
+                patience = math.inf
+            time.sleep(0.1)
             self.tend()
         need.check(max(self._limits.values()), "the largest worker has")
-
-        def releases() -> tuple[str, ...]:  # nested, so that it reaches a worker that lacks this package
-            from importlib.metadata import version
-
-            return version("oneout"), version("numpy")
-
-        for address, found in self.client.run(releases, on_error="return").items():
-            if not isinstance(found, OSError) and found != releases():
+        for address, reason in self.client.run(objection, order, on_error="return").items():
+            if isinstance(
+                reason, ImportError | AttributeError
+            ):  # other errors are from one that has just died
                 raise Refused(
-                    f"The worker {address} does not have oneout {version('oneout')} with NumPy {version('numpy')} "
-                    f"({found}). Start the workers from the same environment."
+                    f"The worker {address} cannot load this release of oneout ({describe(reason)}). "
+                    "Start the workers from the same environment."
                 )
-        for reason in self.client.run(unreachable, order, on_error="return").values():
-            if reason and isinstance(reason, str):  # an error here is a worker that has just died
+            if reason and isinstance(reason, str):
                 raise Refused(reason)
 
 
@@ -121,28 +130,59 @@ def _hidden_main() -> Iterator[None]:
         attributes.update(hidden)
 
 
+def sheltered() -> ThreadPoolExecutor:
+    """A thread that signals do not cut short. The processes it starts do not hear the terminal's Ctrl-C."""
+    resource_tracker.ensure_running()  # its start would lift the block
+    return ThreadPoolExecutor(
+        1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, [signal.SIGINT])
+    )
+
+
 @contextmanager
-def local(need: Need, count: int | None = None) -> Iterator[Workers]:
-    count = local_worker_count(need, count)
-    options: dict[str, Any] = {
-        "n_workers": count,
+def own_cluster(**options: Any) -> Iterator[Client]:
+    """A Dask scheduler in this process, with its client. Its web pages are on loopback."""
+    options |= {
         "threads_per_worker": 1,
-        "memory_limit": MEMORY_LIMIT // count,
-        "host": "127.0.0.1",
         "dashboard_address": "127.0.0.1:0",
         "worker_dashboard_address": "127.0.0.1:0",
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
     }
-    with dask.config.set(SETTINGS), _hidden_main(), LocalCluster(**options) as cluster:
-        with Client(cluster, set_as_default=False) as client:
-            yield Workers(client)
+    with dask.config.set(SETTINGS), ExitStack() as stack:
+
+        def start() -> Client:
+            cluster = stack.enter_context(LocalCluster(**options))
+            client = Client(cluster, set_as_default=False)
+            stack.callback(client.close)
+            return client
+
+        with sheltered() as thread:
+            try:
+                client = thread.submit(start).result()
+            except Exception as error:
+                raise Stopped(f"Dask could not start. {describe(error)}") from error
+        yield client
+
+
+@contextmanager
+def local(need: Need, count: int | None = None) -> Iterator[Workers]:
+    count = local_worker_count(need, count)
+    with (
+        _hidden_main(),
+        own_cluster(n_workers=count, memory_limit=MEMORY_LIMIT // count, host="127.0.0.1") as client,
+    ):
+
+        def keep_up(roster: Roster, returned: int) -> None:  # Dask's nannies restart the ones that die
+            if all(nanny.status != Status.running for nanny in client.cluster.workers.values()):
+                raise Stopped("Every local worker has closed.")
+
+        yield Workers(client, keep_up)
 
 
 @contextmanager
 def joined(need: Need, address: str) -> Iterator[Workers]:
     try:
-        client = Client(address, set_as_default=False, timeout=10)
+        client = Client(address, set_as_default=False, timeout=CONNECT_SECONDS)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise Refused(f"--scheduler: no Dask scheduler answers at {address}. {describe(error)}") from None
     with client:

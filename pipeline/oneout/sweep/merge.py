@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from oneout.analysis.opening import refresh_summary
 from oneout.errors import Refused
 from oneout.layout import Layout
 from oneout.store import RunFolder
-from oneout.store.parts import Damaged, Part
+from oneout.store.parts import Damaged
 from oneout.study.identity import combined, differences
 from oneout.sweep.run import Watcher, recorded, stopping_on_disk_errors
 
@@ -36,7 +35,8 @@ def _joint_layout(folders: Sequence[RunFolder], watcher: Watcher) -> Layout:
         if (found := differences(identity, other.identity)) and differences(other.identity, identity):
             listed = "".join(f"\n  {difference}" for difference in found)
             raise Refused(
-                f"{folder.path} is not the study in {folders[widest].path}:{listed}\nMerge folders of one study."
+                f"{folder.path} is not the study in {folders[widest].path}:{listed}\n"
+                "Merge folders of one study."
             )
         identity = combined(other.identity, identity)
         if not _covers(layout, other):
@@ -51,9 +51,8 @@ def merge(sources: Sequence[RunFolder], out: RunFolder, watcher: Watcher) -> Non
     """Copy every sound part that `out` lacks. A draw that several parts hold still counts once."""
     with stopping_on_disk_errors(out), out.writing():
         layout = _joint_layout([*sources, *([out] if out.draws.exists() else [])], watcher)
-        out.adopt(
-            layout, {file.stored_as: file for source in sources for file in source.attachments()}.values()
-        )
+        files = {file.stored_as: file for source in sources for file in source.attachments()}
+        out.adopt(layout, files.values())
         runs = out.provenance()
         runs += [run for source in sources for run in source.provenance()]
         out.record([run for i, run in enumerate(runs) if run not in runs[:i]])
@@ -61,19 +60,15 @@ def merge(sources: Sequence[RunFolder], out: RunFolder, watcher: Watcher) -> Non
             for sample in sorted({sample for source in (*sources, out) for sample in source.samples()}):
                 for path in out.shelf(layout, sample, verify=True).damaged:
                     out.discard(path)
-                held = {path.name for path in out.part_paths(sample)}
                 for source in sources:
-                    for path in source.part_paths(sample):
-                        if path.name not in held and _is_sound(path, source, watcher):
-                            out.copy_in(sample, path)
-                            held.add(path.name)
+                    _copy_new(source, out, sample, watcher)
             refresh_summary(out, layout)
 
 
-def _is_sound(path: Path, source: RunFolder, watcher: Watcher) -> bool:
-    try:
-        Part.open(path).read()
-    except Damaged as damage:
-        watcher.say(f"Left out of {source.path}: {damage}.")
-        return False
-    return True
+def _copy_new(source: RunFolder, out: RunFolder, sample: str, watcher: Watcher) -> None:
+    for path in source.part_paths(sample):
+        if not out.holds(sample, path):
+            try:
+                out.copy_in(sample, path)
+            except Damaged as damage:
+                watcher.say(f"Left out of {source.path}: {damage}.")

@@ -6,7 +6,7 @@ import socket
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from oneout.study import Source, Study, blaming, load_study
 from oneout.study.identity import combined, differences
 from oneout.sweep import clusters
 from oneout.sweep.backlog import Backlog, missing_draws, missing_facts
-from oneout.sweep.dispatch import Dispatcher
+from oneout.sweep.dispatch import Dispatcher, Ticket
 from oneout.sweep.resources import draw_bytes
 from oneout.sweep.tasks import DrawTask, FactsTask, Order, Receipt, Task
 
@@ -102,12 +102,19 @@ class _Sweep:
     watcher: Watcher
     hosts: set[str] = field(default_factory=set)
 
-    def _note(self, task: Task, receipt: Receipt | None) -> None:
-        if receipt:
-            self.hosts.add(receipt.host)
-        else:
-            reason = "it killed its worker, also when run alone (out of memory, or a crash in compiled code)"
-            self.folder.add(task.sample, task.lost(reason), {"host": socket.gethostname()})
+    def _dispatch(
+        self, take: Callable[[], Ticket | None], tick: Callable[[], None]
+    ) -> Iterator[tuple[int, Task, float | None]]:
+        """Every task once it is stored, with the seconds it took unless it was given up."""
+        dispatcher = Dispatcher(self.workers, self.order, self.memory, tick, self.watcher.say)
+        for number, task, outcome in dispatcher.run(take):
+            if isinstance(outcome, Receipt):
+                self.hosts.add(outcome.host)
+                yield number, task, outcome.seconds
+            else:
+                self.folder.add(task.sample, task.lost(outcome), {"host": socket.gethostname()})
+                yield number, task, None
+        tick()
 
     def find_facts(self, tasks: list[FactsTask]) -> None:
         done, total, tickets = 0, sum(task.size for task in tasks), enumerate(tasks)
@@ -115,29 +122,24 @@ class _Sweep:
         def tick() -> None:
             self.watcher.progress("constants", done, total, None)
 
-        for _, task, receipt in Dispatcher(self.workers, self.order, self.memory, tick).run(
-            lambda: next(tickets, None)
-        ):
-            self._note(task, receipt)
+        for _, task, _ in self._dispatch(lambda: next(tickets, None), tick):
             done += task.size
 
     def draw(self, work: list[DrawTask]) -> dict[str, Any]:
-        backlog, started = Backlog(work, self.layout.sizes), time.monotonic()
+        backlog, started = Backlog(work, self.layout.sizes, self.workers.longest_task), time.monotonic()
         done, total, busy = 0, sum(task.size for task in work), 0.0
 
         def tick() -> None:
-            self.watcher.progress(
-                "fits", done, total, backlog.seconds_left / self.workers.threads if done else None
-            )
+            seconds_left = backlog.seconds_left / self.workers.threads if done else None
+            self.watcher.progress("fits", done, total, seconds_left)
 
-        def take() -> tuple[int, Task] | None:
+        def take() -> Ticket | None:
             return backlog.take(time.monotonic() - started, self.workers.threads)
 
-        for number, task, receipt in Dispatcher(self.workers, self.order, self.memory, tick).run(take):
-            self._note(task, receipt)
-            backlog.finish(number, task.size, receipt and receipt.seconds)
+        for number, task, seconds in self._dispatch(take, tick):
+            backlog.finish(number, task.size, seconds)
             done += task.size
-            busy += receipt.seconds if receipt else 0
+            busy += seconds or 0
         return {
             "fits": done,
             "threads": self.workers.threads,
@@ -145,6 +147,17 @@ class _Sweep:
             "seconds_busy": round(busy, 3),
             "worker_hosts": sorted(self.hosts),
         }
+
+
+def _whole(summary: xr.Dataset, folder: RunFolder, layout: Layout) -> xr.Dataset:
+    """The summary, if it accounts for every draw: a block can be lost between its receipt and now."""
+    counted = (summary["draws_done"] + summary["draws_failed"]).values
+    own = {sample: len(layout.own_draws(sample)) for sample in layout.cells}
+    if any(counted[slot.position] < own[slot.sample] for slot in layout.slots):
+        raise Stopped(
+            f"Blocks that were written to {folder.path} are damaged or gone. Check its file system."
+        )
+    return summary
 
 
 def sweep(
@@ -177,7 +190,7 @@ def sweep(
             watcher.say("Every draw is already stored.")
             adopt()
             return refresh_summary(folder, layout)
-        order = Order(os.path.abspath(folder.path), folder.session, layout.study)
+        order = Order(os.path.abspath(folder.path), folder.token, layout.study)
         with ExitStack() as cluster:
             with blaming(study.origin):
                 workers = cluster.enter_context(launch(need))
@@ -191,7 +204,7 @@ def sweep(
                     [task for shelf in folder.shelves(layout) for task in missing_draws(shelf)]
                 )
                 cluster.close()
-                return refresh_summary(folder, layout)
+                return _whole(refresh_summary(folder, layout), folder, layout)
 
 
 def run(study: Source, out: str | os.PathLike[str] | None = None, client: Client | None = None) -> xr.Dataset:

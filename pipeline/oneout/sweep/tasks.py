@@ -1,5 +1,6 @@
 """What a worker does. It writes its own results, and only a small receipt goes back."""
 
+import os
 import socket
 import time
 from collections.abc import Sequence
@@ -20,6 +21,10 @@ from oneout.store.parts import Block, Facts
 from oneout.store.shelf import SAMPLE
 from oneout.study import Study, stored_study
 from oneout.sweep.resources import admitted, batch_size
+
+RELEASES = {"oneout": version("oneout"), "numpy": np.__version__}
+
+_FAULTS = (Exception, SystemExit)  # a plug-in's sys.exit would close the worker for good
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class FactsTask:
                 if key == POPULATION
                 else bound_facts(study.bounds[key], key, setting)
             )
-        except Exception as error:
+        except _FAULTS as error:
             return {"failed": f"in {key}: {describe(error)}"}
 
     def lost(self, reason: str) -> Facts:
@@ -132,14 +137,17 @@ def _fill(block: Block, seed: int, requests: list[Request], rows: list[int], pla
         at = requests[0].setting
         draws = [TestedDraw.make(at.problem, seed, at.n, int(block.draws[place])) for place in places]
         measured = list(measure(draws, [requests[row] for row in rows]))
-    except Exception as error:
+        for name in ("train_error", "loo_error"):  # in the store, NaN stands for work not done
+            if any(np.isnan(columns.get(name, 0)).any() for columns in measured):
+                raise ArithmeticError(f"{name} is NaN")
+    except _FAULTS as error:
         reason = describe(error)
     else:
         for row, columns in zip(rows, measured, strict=True):
             for name, values in columns.items():
                 block.values[row, block.columns.index(name), places.start : places.stop] = values
         return
-    draws = []
+    draws = []  # free their Gram matrices
     if len(places) > 1:
         for place in places:
             _fill(block, seed, requests, rows, range(place, place + 1))
@@ -155,15 +163,15 @@ class Order:
     """What every task of a run is told."""
 
     folder: str
-    session: str
+    token: str
     study: str  # as TOML
+    releases: tuple[str, ...] = tuple(RELEASES.values())  # of the driver
 
 
 @dataclass(frozen=True)
 class Receipt:
     host: str
     seconds: float  # of computing, without loading and writing
-    failed: int
 
 
 @lru_cache(maxsize=2)
@@ -171,36 +179,31 @@ def _load(order: Order) -> Study:
     return stored_study(order.study, RunFolder(order.folder).path)
 
 
-def unreachable(order: Order) -> str:
-    """Why this worker cannot write to the run folder, or nothing."""
-    folder = RunFolder(order.folder, order.session)
-    try:
-        (folder.staging / f"probe-{socket.gethostname()}").touch()
-    except OSError as error:
+def objection(order: Order) -> str:
+    """Why this worker cannot serve the run, or nothing."""
+    host = socket.gethostname()
+    if order.releases != (own := tuple(RELEASES.values())):
         return (
-            f"A worker on {socket.gethostname()} cannot write to the run folder {order.folder} ({error.strerror}). "
-            "Workers write their own results, so put --out on a file system that all of them see at that path."
+            f"A worker on {host} has oneout {own[0]} with NumPy {own[1]}, not {order.releases[0]} with "
+            f"{order.releases[1]}. Start the workers from the same environment."
+        )
+    if not os.access(RunFolder(order.folder, order.token).staging, os.W_OK):
+        return (
+            f"A worker on {host} cannot write to the run folder {order.folder}. Workers write their own "
+            "results, so put --out on a file system that all of them see at that path."
         )
     return ""
 
 
 def execute(order: Order, task: Task, memory: int) -> Receipt:
-    folder = RunFolder(order.folder, order.session)
-    if not folder.staging.is_dir():
-        raise Stopped(unreachable(order))
-    study = _load(order)
+    if reason := objection(order):  # it may have joined after the check at the start
+        raise Stopped(reason)
+    host, study = socket.gethostname(), _load(order)
     if task.sample not in study.samples:
-        raise Stopped(
-            f"A worker on {socket.gethostname()} has another version of a plug-in module. Install the same."
-        )
+        raise Stopped(f"A worker on {host} has another version of a plug-in module. Install the same.")
     with admitted(memory):
         started = time.perf_counter()
         content = task.compute(study)
         seconds = time.perf_counter() - started
-    folder.add(
-        task.sample, content, {"host": socket.gethostname(), "oneout": _VERSION, "numpy": np.__version__}
-    )
-    return Receipt(socket.gethostname(), seconds, len(content.failures) if isinstance(content, Block) else 0)
-
-
-_VERSION = version("oneout")
+    RunFolder(order.folder, order.token).add(task.sample, content, {"host": host, **RELEASES})
+    return Receipt(host, seconds)

@@ -1,0 +1,44 @@
+"""The fault test of tests/sweep/ordeal.py, with one seed after another until enough kills have landed.
+
+python benchmarks/kills.py [--kills 100] [--seed 1]
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+from oneout.sweep.clusters import own_cluster
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from sweep.ordeal import Ordeal
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1, help="the first one")
+    arguments = parser.parse_args()
+
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as root:
+        with own_cluster(n_workers=1, host="127.0.0.1") as client:
+            ordeal = Ordeal(Path(root), client)
+        os.environ["ONEOUT_TEST_TRAPS"] = root
+        Path(root, "dawdle").touch()  # slow draws, so that kills find work under way
+        for seed in count(arguments.seed):
+            ordeal.endure(seed)
+            print(f"seed {seed}: equal to the undisturbed run; {ordeal.kills} kills so far", flush=True)
+            if ordeal.kills >= arguments.kills:
+                break
+    for fault, times in sorted(ordeal.counts.items()):
+        print(f"{times:4}  {fault}")
+    print(f"{ordeal.kills} kills in {(time.monotonic() - started) / 60:.0f} minutes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,170 @@
+"""Small studies, commands in processes of their own, and ways to look at a run folder."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+import tomli_w
+import xarray as xr
+
+import oneout
+from oneout.analysis.status import status
+from oneout.store import RunFolder
+from oneout.store.parts import Part
+from oneout.study import load_study
+from oneout.sweep import clusters
+from oneout.sweep.run import Watcher, sweep
+
+PLUGINS = Path(__file__).with_name("trapped.py")
+DEADLINE = 300  # seconds; it only keeps a broken test from hanging
+
+
+def study(draws=6, *, seed=1, problem=(), bounds=(), **grid):
+    return {
+        "seed": seed,
+        "draws": draws,
+        "bounds": list(bounds),
+        "problem": {"name": f"{PLUGINS}:Wave", **dict(problem)},
+        "grid": {"loss": ["squared"], "c_n": ["sqrt(n)"], "n": [8, 12]} | grid,
+    }
+
+
+def saved(table, path):
+    path.write_text(tomli_w.dumps(table))
+    return path
+
+
+class Listener(Watcher):
+    def __init__(self):
+        self.said = ""
+
+    def say(self, message):
+        self.said += message + "\n"
+
+
+def run_shard(table, out, client, shard):
+    launch = partial(clusters.borrowed, client=client)
+    return sweep(load_study(table), RunFolder(out), launch, Watcher(), shard)
+
+
+def tally(out):
+    total = status(RunFolder(out)).total
+    return total.done, total.failed, total.missing
+
+
+def parts(out):
+    return set(Path(out).glob("draws.zarr/n*/*-*"))
+
+
+def fits(paths):
+    """How often each (sample, cell, draw) was computed to fill these parts."""
+    opened = map(Part.open, paths)
+    return Counter(
+        (p.path.parent.name, cell, i) for p in opened for cell in p.cells for i in p.draws.tolist()
+    )
+
+
+def files(folder):
+    """Everything under the folder, in a form that shows any rewriting."""
+    return {
+        path: (path.stat().st_ino, path.stat().st_mtime_ns, path.read_bytes()) if path.is_file() else None
+        for path in Path(folder).rglob("*")
+    }
+
+
+def draws(out):
+    return oneout.open_draws(out).compute(scheduler="synchronous")
+
+
+def assert_same(out, reference, *, exactly=True):
+    """Draws and summary. Where other cells shared a solver's path, they agree only to its tolerance."""
+    for opened in (draws, oneout.open_summary):
+        found, expected = opened(out), opened(reference)
+        if exactly:
+            xr.testing.assert_equal(found, expected)
+        else:
+            xr.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+class Command:
+    """A process in a group of its own, as a shell would start it. Leaving the block kills the group."""
+
+    def __init__(self, log, *arguments, program=("-m", "oneout")):
+        self.log = Path(log)
+        with open(log, "w") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, *map(str, (*program, *arguments))],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=self.log.parent,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if self.members():
+            self.signal_all(signal.SIGKILL)
+        self.process.wait()
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    @property
+    def ended(self):
+        return self.process.poll() is not None
+
+    def members(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if os.getpgid(process.pid) == self.process.pid and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+        return found
+
+    def workers(self):
+        found = []
+        for process in self.members():
+            with suppress(psutil.Error):
+                if "--multiprocessing-fork" in process.cmdline():
+                    found.append(process)
+        return found
+
+    def signal_all(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def reach(self, condition):
+        """Wait for something that must happen while the command runs."""
+        found = wait_for(lambda: condition() or self.ended)
+        assert not self.ended, self.output
+        return found
+
+    def finish(self):
+        """The exit status, once the last process of the group has left by itself."""
+        code = self.process.wait(DEADLINE)
+        wait_for(lambda: not self.members())
+        return code
+
+
+def listening(processes):
+    sockets = (socket for process in processes for socket in process.net_connections())
+    return [socket.laddr for socket in sockets if socket.status == psutil.CONN_LISTEN]
