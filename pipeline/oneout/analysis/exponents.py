@@ -220,6 +220,6 @@ def floor(curve: Curve, measure: Measure) -> str:
     if c[-1] <= c[0]:
         return "c_n does not grow, so the penalty may leave a floor"
     # If H holds the reference predictor, the regularised optimum's excess ends up falling like 1/c_n.
-    if not at.well_specified and best[-1] >= best[-2] * (c[-1] / c[-2]) ** -0.2:
+    if not at.well_specified and best[-1] >= best[-2] * (c[-1] / c[-2]) ** -0.25:
         return "there may be a floor: the best p in H barely nears the reference predictor as c_n grows"
     return ""

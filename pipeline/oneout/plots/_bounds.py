@@ -20,7 +20,7 @@ VERDICT_COLOURS = {
     "not_applicable": "#F0F0F0",
 }
 _MOST_LABELS = 40
-_HEADROOM = 1e4  # a right side may be astronomical; the rest must stay readable
+_HEADROOM = 1e6  # a right side may be astronomical; the rest must stay readable
 
 
 def bounded_quantity(curve: Curve) -> str:

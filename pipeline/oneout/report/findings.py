@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from oneout.analysis.curves import Curves
+from oneout.analysis.curves import Curves, varying
 from oneout.analysis.estimates import Measure
 from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
@@ -40,12 +40,13 @@ def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
     if len(curves.n) < 2:
         yield Finding("There are no slopes, because the study has only one n.")
         return
-    rates = [RateFit(measure)(curve) | {"place": describe_place(curve.place)} for curve in curves]
+    rates = [RateFit(measure)(curve) | {"place": curve.place} for curve in curves]
+    dims = varying([rate["place"] for rate in rates]) or ["loss"]
     fitted = sorted((rate for rate in rates if not math.isnan(rate["slope"])), key=lambda rate: rate["slope"])
 
     def described(rate: dict[str, Any]) -> str:
         limits = "" if math.isnan(rate["slope_se"]) else " " + interval(rate["slope_low"], rate["slope_high"])
-        return f"{rate['slope']:z.3f}{limits} for {rate['place']}"
+        return f"{rate['slope']:z.3f}{limits} for {describe_place({dim: rate['place'][dim] for dim in dims})}"
 
     if len(fitted) == 1:
         yield Finding(f"The slope of the {measure.title} is {described(fitted[0])}.")

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from oneout.analysis.wording import number, printable
@@ -47,6 +48,7 @@ _MOST_ON_A_PAGE = 40
 class Column(NamedTuple):
     title: str
     form: str = ""  # how its numbers are shown; empty for text
+    aside: bool = False  # its sentences repeat, so each is printed once, under the table
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,19 @@ class Table:
     columns: list[Column]
     rows: list[list[Any]]
 
+    @cached_property
+    def footnotes(self) -> dict[str, str]:
+        """text → its mark"""
+        texts = (row[i] for i, column in enumerate(self.columns) if column.aside for row in self.rows)
+        return {text: f"({mark})" for mark, text in enumerate(dict.fromkeys(filter(None, texts)), start=1)}
+
     def shown(self, row: list[Any]) -> list[str]:
-        cells = zip(self.columns, row, strict=True)
-        return [number(value, column.form) if column.form else printable(value) for column, value in cells]
+        return [self._shown(column, value) for column, value in zip(self.columns, row, strict=True)]
+
+    def _shown(self, column: Column, value: Any) -> str:
+        if column.aside:
+            return self.footnotes.get(value, "")
+        return number(value, column.form) if column.form else printable(value)
 
     def csv(self) -> str:
         """Numbers at full precision. Text that a spreadsheet would run as a formula gets an apostrophe."""
@@ -88,6 +100,7 @@ class Table:
         header, *lines = (
             " & ".join(row) + r" \\" for row in [[latex_text(c.title) for c in self.columns], *body]
         )
+        across = rf"\multicolumn{{{len(self.columns)}}}{{p{{11cm}}}}"
         long = len(rows) > _MOST_ON_A_PAGE
         environment = "longtable" if long else "tabular"
         return "\n".join(
@@ -99,6 +112,10 @@ class Table:
                 r"\midrule" + r" \endhead" * long,
                 *lines,
                 r"\bottomrule",
+                *(
+                    rf"{across}{{\footnotesize {mark} {latex_text(text)}}} \\"
+                    for text, mark in self.footnotes.items()
+                ),
                 rf"\end{{{environment}}}" + "\n",
             ]
         )

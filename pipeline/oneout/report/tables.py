@@ -59,7 +59,7 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
         f"large n. A curve “bends” if a power law is rejected at the level {LACK_OF_FIT_LEVEL:g}; its slope "
         "then depends on the range.",
         [Column(title, ".3f") for title in ("slope", "low", "high", "finite-n theory", "predicted")]
-        + [Column(title) for title in ("as", "from", "bends", "remark")],
+        + [Column("as"), Column("from", aside=True), Column("bends"), Column("remark", aside=True)],
         [(curve.place, row(RateFit(measure)(curve))) for curve in curves] if len(curves.n) > 1 else [],
     )
 
@@ -126,7 +126,9 @@ def best_choices(best: xr.Dataset) -> Table:
             Column("se", "#.2g"),
             Column("held-out mean", "#.4g"),
             Column("held-out se", "#.2g"),
-            *map(Column, ("tied with", "at the edge", "remark")),
+            Column("tied with"),
+            Column("at the edge"),
+            Column("remark", aside=True),
         ],
         rows,
     )

@@ -1,0 +1,120 @@
+import csv
+import re
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+from typer.testing import CliRunner
+
+import oneout
+from oneout.cli.commands import app
+from oneout.report import figures, page
+from oneout.store import RunFolder
+from oneout.store.summary import write_summary
+
+AWKWARD = r"=<script>alert(1)</script> & $\bad{$ 5%"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.text, self.tags, self.links, self.ids = "", set(), [], set()
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+        self.ids |= {value for name, value in attrs if name == "id"}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def finished(client, tmp_path_factory):
+    study = {
+        "seed": 1,
+        "draws": 8,
+        "bounds": ["least_squares_oracle"],
+        "problem": {"name": "atoms"},
+        "grid": {"loss": "squared", "c_n": ["n", "sqrt(n)"], "n": [8, 16, 32]},
+    }
+    oneout.run(study, path := tmp_path_factory.mktemp("report"), client=client)
+    return path
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(page, "galleries", lambda *_: [])
+
+
+def test_the_command_writes_an_offline_page_and_its_exports(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "MOST_PANELS", 1)
+    assert (
+        CliRunner().invoke(app, ["report", str(folder), "--export", str(tmp_path / "paper")]).exit_code == 0
+    )
+    found, slopes = Page(folder / "report.html"), oneout.fit_rates(folder).slope.values.ravel()
+    assert all(link.startswith(("#", "data:")) for link in found.links)
+    assert "Complete: 6 cells, with 8 draws each" in found.text and "1 of 2 panels" in found.text
+    assert all(f"{slope:.3f}" in found.text for slope in slopes)
+    with open(tmp_path / "paper" / "slopes.csv", encoding="utf-8") as file:
+        assert [float(row["slope"]) for row in csv.DictReader(file)] == slopes.tolist()
+    drawn = {re.sub(r"-\d+$", "", path.stem).replace("-", "_") for path in (tmp_path / "paper").glob("*.pdf")}
+    assert drawn == set(oneout.plots.__all__)
+    assert b"/Type3" not in (tmp_path / "paper" / "variance-1.pdf").read_bytes()
+
+
+def test_a_summary_alone_will_do_and_its_text_stays_text(folder, no_figures):
+    summary, spectrum = oneout.open_summary(folder), oneout.open_spectrum(folder)
+    summary = summary.assign_coords(loss=[AWKWARD + "loss"], bound=[AWKWARD + "bound"])
+    summary["loss"], summary["bound"] = summary.loss.astype(object), summary.bound.astype(object)
+    summary.attrs["name"] = AWKWARD + "name"
+    first = (0, 0, 0, 0)
+    summary.draws_done[first], summary.draws_failed[first], summary.failure[first] = 5, 3, AWKWARD + "failure"
+    summary.bound_verdict[first] = "violated"
+    with (store := RunFolder(folder)).writing():
+        write_summary(store, summary, spectrum)
+    shutil.rmtree(store.draws)
+    found = Page(oneout.write_report(folder))
+    assert "script" not in found.tags
+    assert all(AWKWARD + part in found.text for part in ("loss", "bound", "name", "failure"))
+    assert (
+        found.text.index("3 failed and 0 are missing")
+        < found.text.index("Violated")
+        < found.text.index("slope")
+    )
+    assert {"incomplete", "violations", "best-c_n"} <= found.ids
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("lost", "missing"), [(1, 16), (3, 48)])
+def test_during_a_run_the_missing_draws_come_first(folder, monkeypatch, lost, missing):
+    monkeypatch.setattr(figures, "MOST_PANELS", 0)
+    store = RunFolder(folder)
+    for sample in store.samples()[:lost]:
+        shutil.rmtree(store.draws / sample)
+    with store.writing():
+        text = Page(oneout.write_report(folder)).text
+    assert text.index("still writing") < text.index(f"0 failed and {missing} are missing")
+    assert "no draws are done" in text
+
+
+def test_a_radius_study_with_one_n_and_no_bounds(run, tmp_path):
+    run({"name": "linear"}, {"loss": "squared", "radius": [1, 2], "n": 20}, bounds=[])
+    found = Page(oneout.write_report(tmp_path / "run", out=tmp_path / "elsewhere.html"))
+    assert "only one n" in found.text
+    assert {"best-radius", "regularisation-1"} <= found.ids
+    assert not {"slopes", "bounds", "variance-1", "verdicts-1"} & found.ids
+
+
+def test_refusals_name_the_path(folder, tmp_path, no_figures):
+    result = CliRunner().invoke(app, ["report", str(tmp_path / "absent")])
+    assert result.exit_code == 2 and "not a run folder" in result.output
+    assert not (tmp_path / "absent").exists()
+    with pytest.raises(oneout.Refused, match=r"Cannot write .*study\.toml"):
+        oneout.write_report(folder, export=folder / "study.toml")
