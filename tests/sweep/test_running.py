@@ -55,6 +55,19 @@ def test_ctrl_c_while_the_workers_start(out, tmp_path, traps, start):
     assert "Traceback" not in command.output, command.output
 
 
+def test_a_signal_during_a_finaliser_is_not_lost(tmp_path, start):
+    (tmp_path / "slow.py").write_text(
+        "import signal, time\n"
+        "class Doomed:\n"
+        "    def __del__(self): signal.raise_signal(signal.SIGTERM)\n"
+        "Doomed()\n"
+        "while True: time.sleep(0.1)\n"
+    )
+    command = start("run", saved(STUDY | {"problem": {"name": "slow.py:Doomed"}}, tmp_path / "study.toml"))
+    assert command.finish() == 143, command.output
+    assert "Traceback" not in command.output
+
+
 def test_during_a_run(held, out, traps, client, start):
     assert {address.ip for address in listening(held.members())} == {"127.0.0.1"}
 

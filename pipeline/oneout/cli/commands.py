@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -42,6 +43,14 @@ def _exit_statuses(resume: str = "") -> Iterator[None]:
         if len(received) == 1:  # a repeat must not cut the clean-up short, which cancels batch jobs
             raise KeyboardInterrupt
 
+    def unraisable(report: Any) -> None:
+        if report.exc_type is not KeyboardInterrupt or not received:
+            return usual(report)
+        # The signal came during a __del__, whose errors Python drops. Send it again.
+        threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), received[0])).start()
+        received.clear()
+
+    usual, sys.unraisablehook = sys.unraisablehook, unraisable
     stoppers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     heeded = [
         number for number in stoppers if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
@@ -61,6 +70,7 @@ def _exit_statuses(resume: str = "") -> Iterator[None]:
         print(message.strip(), file=sys.stderr)
         raise typer.Exit(code) from None
     finally:
+        sys.unraisablehook = usual
         for number, handler in previous.items():
             signal.signal(number, handler)
 
