@@ -2,7 +2,7 @@
 
     python benchmarks/solver.py [SECTION ...]
 
-Prints Markdown tables. Every ratio compares times from the same run, each the best of three.
+Prints Markdown tables. Every ratio compares processor times from the same run, mostly the best of three.
 """
 
 import argparse
@@ -38,9 +38,9 @@ TIMED_FOLDS = 3
 def seconds(task: Callable[[], object], repeats: int = 3) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         task()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 

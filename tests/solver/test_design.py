@@ -7,7 +7,8 @@ from oneout.kernels import Gaussian
 from oneout.losses import make_loss
 from oneout.solver import Design, design, solve
 from oneout.solver.gram import Dense, Factored
-from solver.samples import COMMON, PROBLEMS, draw, fitted, name_of
+from oneout.solver.sample import Groups
+from solver.samples import COMMON, PROBLEMS, assert_matches_refits, draw, fitted, name_of
 
 SQUARED = make_loss("squared")
 
@@ -88,6 +89,26 @@ def test_bits_do_not_depend_on_the_order_of_weights(loss):
     for one, other in zip(forward, backward, strict=True):
         for name in ("alpha", "loo_predictions", "certificate", "last_fold_alpha"):
             assert np.array_equal(getattr(one, name), getattr(other, name))
+
+
+@pytest.mark.parametrize("loss", [make_loss("absolute"), make_loss("huber")], ids=name_of)
+def test_few_atoms_with_many_targets_need_no_large_matrix(loss):
+    kernel, x, y = draw("few atoms", 2200, loss)
+    made = Design.from_kernel(kernel, x)
+    assert isinstance(Groups.of(made, y).gram, Factored)
+    atom = x[:, 0] == x[0, 0]  # atoms do not interact
+    alone = fitted(Design.from_kernel(kernel, x[atom]), y[atom], loss, 0.5)
+    np.testing.assert_allclose(
+        fitted(made, y, loss, 0.5).loo_predictions[atom], alone.loo_predictions, atol=1e-6
+    )
+
+
+def test_the_whole_matrix_takes_over_where_a_factor_is_too_coarse():
+    loss = make_loss("absolute")
+    kernel, x, y = draw("gaussian line", 200, loss)
+    for made in (Design.from_kernel(kernel, x), Design.from_gram(kernel(x, x))):
+        made.gram.precision = 1e-3
+        assert_matches_refits(fitted(made, y, loss, 1.0), kernel(x, x), y, loss, 1.0, [0])
 
 
 def test_a_large_low_rank_sample_is_certified():

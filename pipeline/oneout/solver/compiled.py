@@ -46,7 +46,8 @@ class _Cache(FunctionCache):
 
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(function)
     with suppress(Exception):  # no folder to write to
         dispatcher._cache = _Cache(function)
     return dispatcher

@@ -14,6 +14,7 @@ from oneout.solver.lowrank import SMALLEST, pivoted_cholesky
 
 Evaluator = Callable[[Array], Array]
 KEPT_ENTRIES = 1 << 25  # kernel values that one evaluator may keep
+LARGEST_RETRY = 6000
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Design:
     kernel: Kernel | None = None
     inputs: Array | None = None  # of the sites
     landmarks: tuple[Array, Array] | None = None  # the inputs and features of a Cholesky factor's pivots
+    given: Dense | None = None  # the matrix that a factor was taken from
 
     @classmethod
     def from_gram(cls, gram: Array) -> "Design":
@@ -33,7 +35,7 @@ class Design:
         first, site = distinct_rows(matrix)
         dense = Dense(matrix) if len(first) == len(site) else Dense(matrix).take(first)
         factor = pivoted_cholesky(dense.diagonal, dense.matrix.__getitem__)
-        return cls(factor[0] if factor else dense, site)
+        return cls(factor[0], site, given=dense) if factor else cls(dense, site)
 
     @classmethod
     def from_kernel(cls, kernel: Kernel, x: Array) -> "Design":
@@ -44,7 +46,7 @@ class Design:
         first_features = kernel.features(inputs[:1])
         if first_features is not None and len(inputs) > max(64, 2 * first_features.size):
             features = np.empty((len(inputs), first_features.size))
-            for rows in panels(*features.shape, entries=1 << 16):
+            for rows in panels(len(inputs), first_features.size, 1 << 16):
                 features[rows] = kernel.features(inputs[rows])
             return cls(Factored(features), site, kernel, inputs)
         if len(inputs) >= SMALLEST and (
@@ -54,10 +56,16 @@ class Design:
         ):
             gram, pivots = factor
             return cls(gram, site, kernel, inputs, (inputs[pivots], gram.features[pivots]))
-        matrix = np.empty((len(inputs), len(inputs)))
-        for rows in panels(*matrix.shape, entries=1 << 16):
-            matrix[rows] = kernel(inputs[rows], inputs)
-        return cls(Dense(matrix), site, kernel, inputs)
+        return cls(Dense(_matrix(kernel, inputs, inputs)), site, kernel, inputs)
+
+    @cached_property
+    def untruncated(self) -> "Design | None":
+        """The same sample on its whole matrix, which rounds less than a Cholesky factor, if that is small."""
+        if len(self.counts) > LARGEST_RETRY:
+            return None
+        if self.landmarks and self.kernel and self.inputs is not None:
+            return Design(Dense(_matrix(self.kernel, self.inputs, self.inputs)), self.site)
+        return None if self.given is None else Design(self.given, self.site)
 
     @property
     def n(self) -> int:
@@ -83,7 +91,7 @@ class Design:
         if not self.merged:
             return values
         if values.ndim == 1:
-            return np.bincount(self.site, values)
+            return np.asarray(np.bincount(self.site, values), float)
         return np.column_stack([np.bincount(self.site, column) for column in values.T])
 
     def norm_squared(self, alpha: Array) -> float:
@@ -130,12 +138,18 @@ class Design:
         return evaluate
 
 
+def _matrix(kernel: Kernel, a: Array, b: Array) -> Array:
+    """K(a, b) in panels, so that the kernel's temporaries stay small."""
+    matrix = np.empty((len(a), len(b)))
+    for rows in panels(len(a), len(b), 1 << 16):
+        matrix[rows] = kernel(a[rows], b)
+    return matrix
+
+
 def _through_kernel(kernel: Kernel, inputs: Array, points: Array) -> Evaluator:
     """Keeps as many kernel values as it may, and computes the rest at each call."""
-    kept = np.empty((min(len(points), KEPT_ENTRIES // len(inputs)), len(inputs)))
-    near, rest = points[: len(kept)], points[len(kept) :]
-    for rows in panels(*kept.shape, entries=1 << 16):
-        kept[rows] = kernel(near[rows], inputs)
+    count = KEPT_ENTRIES // len(inputs)
+    kept, rest = _matrix(kernel, points[:count], inputs), points[count:]
 
     def evaluate(a: Array) -> Array:
         if not len(rest):

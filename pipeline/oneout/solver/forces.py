@@ -40,7 +40,7 @@ def exp(x: float) -> float:
     total = ((((t[0] * rest + t[1]) * rest + t[2]) * rest + t[3]) * rest + t[4]) * rest + t[5]
     total = ((((total * rest + t[6]) * rest + t[7]) * rest + t[8]) * rest + t[9]) * rest + t[10]
     total = ((total * rest + t[11]) * rest + t[12]) * rest + t[13]
-    return total * _from_bits((int64(twos) + 1023) << 52)  # type: ignore[call-arg]
+    return total * _from_bits((int(twos) + 1023) << 52)  # type: ignore[call-arg]
 
 
 @scalar

@@ -14,6 +14,7 @@ from oneout.solver.chord import Chord
 from oneout.solver.curve import Curve, curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import TOLERANCE, Fit, tolerance
+from oneout.solver.gram import Factored
 from oneout.solver.method import Method, sharpen
 from oneout.solver.pivoting import Pivoting
 from oneout.solver.sample import Groups, Sample
@@ -42,6 +43,9 @@ def solve(design: Design, y: Array, loss: Loss, weights: Sequence[float]) -> lis
                 results[weight] = _iterate(design, y, loss, groups, _method(groups, curve, weight))
             except NotCertified as failure:
                 results[weight] = failure.with_traceback(None)
+    for weight, result in results.items():
+        if type(result) is NotCertified and design.untruncated:
+            (results[weight],) = solve(design.untruncated, y, loss, [weight])
     return [results[weight] for weight in weights]
 
 
@@ -50,7 +54,12 @@ def fit_only(design: Design, y: Array, loss: Loss, weight: float) -> Array:
     _check_weights(loss, [weight])
     groups = Groups.of(design, np.array(y, float))
     method = _method(groups, curve_of(loss), weight)
-    _certify_full(method)
+    try:
+        _certify_full(method)
+    except NotCertified:
+        if not design.untruncated:
+            raise
+        return fit_only(design.untruncated, y, loss, weight)
     return (method.full.a / groups.counts)[groups.member]
 
 
@@ -80,8 +89,20 @@ def _method(groups: Groups, curve: Curve, weight: float) -> Method:
     if weight == math.inf:
         return _hard_margin(groups)
     sample = Sample(groups.gram, groups.y, groups.counts, curve, float(weight))
-    kind = Method if curve.form is None else Pivoting if curve.polyline else Chord
-    return kind(sample, groups.member[-1])
+    if curve.form is None:
+        return Method(sample, groups.member[-1])
+    return (Pivoting if curve.polyline and not _interpolates(sample) else Chord)(sample, groups.member[-1])
+
+
+def _interpolates(sample: Sample) -> bool:
+    """Whether a few features fit every target. Then all points are on a kink, and every pivot is a tie."""
+    gram, loss, y = sample.gram, sample.curve.loss, sample.y
+    if not isinstance(gram, Factored) or loss.task != "regression" or loss.epsilon:
+        return False
+    springs = np.full(len(y), 1e10 / gram.trace)
+    a = gram.newton_step(springs, springs * y)
+    a += gram.newton_step(springs, springs * (y - gram.times(a)))
+    return bool(np.all(np.abs(a) < sample.weights() / 2))
 
 
 def _hard_margin(groups: Groups) -> Method:
@@ -115,7 +136,7 @@ def _certify_full(method: Method) -> Array:
     errors = full.distance * sample.gram.root + full.blur
     estimates = np.array([full.p, errors, np.full(len(w), full.gap)])
     errors = method.bracket(np.arange(len(w)), False, estimates, allowed)
-    for k in np.flatnonzero(~(errors <= allowed)):
+    for k in np.flatnonzero(~(errors <= allowed)).tolist():
         errors[k] = method.certify(w, full, k, allowed)
         _require(errors[k], allowed, "The full fit")
     return errors
@@ -131,9 +152,16 @@ def _iterate(design: Design, y: Array, loss: Loss, groups: Groups, method: Metho
         if not certificate.max() <= TOLERANCE:
             _redo(method, support, estimates, held_out, certificate)
     return Fit(
-        *((full.a / groups.counts)[member], full.p[member], held_out[member], certificate[member]),
-        *(max(float(full.a @ full.p), 0.0), full.distance, y, loss),
-        *(_last_fold(method, groups).copy, partial(_expected_error, design, method.sample.weight)),
+        alpha=(full.a / groups.counts)[member],
+        predictions=full.p[member],
+        loo_predictions=held_out[member],
+        certificate=certificate[member],
+        norm_squared=max(float(full.a @ full.p), 0.0),
+        distance=full.distance,
+        _y=y,
+        _loss=loss,
+        _last_fold=_last_fold(method, groups).copy,
+        _expected_error=partial(_expected_error, design, method.sample.weight),
     )
 
 
@@ -152,7 +180,7 @@ def _redo(method: Method, support: Indices, estimates: Array, held_out: Array, c
     """Certify the folds that the first attempt left open: by brackets, and failing that by refits."""
     allowed = tolerance(np.where(certificate < 1e-3 * np.abs(held_out), held_out, 0))
     certificate[support] = method.bracket(support, True, estimates, allowed)
-    for k in np.flatnonzero(~(certificate <= allowed)):
+    for k in np.flatnonzero(~(certificate <= allowed)).tolist():
         fold = method.fold(k)
         held_out[k] = fold.p[k]
         if k == method.last:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from oneout.arrays import Array, Indices
+from oneout.arrays import Array, Indices, Mask
 from oneout.solver import active_set, newton, tableau
 from oneout.solver.gram import ROUNDING, Dense, outer, panels
 from oneout.solver.method import Method
@@ -41,25 +41,27 @@ class Pivoting(Method):
         return np.minimum(signed, 0), np.maximum(signed, 0)
 
     def fit(self) -> Solution:
-        sample, w = self.sample, self.sample.weights()
-        a = np.zeros(len(w))
-        if self.matrix is None:
-            a = newton.approach(sample, w)
-        else:
-            active_set.descend_coordinates(self.matrix, sample.y, self.epsilon, *self.box, a, a.copy(), 20)
+        a = self._start()
         solution, self.basis = self._optimise(self.box, a, None, (self.everyone[:0], np.empty((0, 0))))
         free = np.zeros(len(a), bool)
         free[self.basis[0]] = True
         return self._certified(self.box, solution, free, self._inverse[1])
+
+    def _start(self) -> Array:
+        """Coefficients within the box, and mostly at the right bounds."""
+        sample, w = self.sample, self.sample.weights()
+        if self.matrix is None:
+            return newton.approach(sample, w)
+        a = np.zeros(len(w))
+        active_set.descend_coordinates(self.matrix, sample.y, self.epsilon, *self.box, a, a.copy(), 20)
+        return a
 
     def refit(self, w: Array, start: Array, push: Array | None = None) -> Solution:
         box = self._box(w)
         solution, _ = self._optimise(box, np.clip(start, *box), push, self.basis)
         return self._certified(box, solution, np.zeros(len(w), bool), 0.0)
 
-    def _certified(
-        self, box: tuple[Array, Array], solution: Solution, free: np.ndarray, norm: float
-    ) -> Solution:
+    def _certified(self, box: tuple[Array, Array], solution: Solution, free: Mask, norm: float) -> Solution:
         a, z, p, blur = solution[:4]
         gram = self.sample.gram
         gap, distance = tableau.certify(

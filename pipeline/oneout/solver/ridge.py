@@ -97,7 +97,7 @@ class _Thin:
 
     def _diagonals(self, gains: Array) -> Array:
         out = np.empty((len(gains), len(self.counts)))
-        for rows in panels(*self.features.shape, entries=1 << 17):
+        for rows in panels(len(self.counts), len(self.vectors), 1 << 17):
             out[:, rows] = gains @ np.square(self.features[rows] @ self.vectors).T * self.counts[rows]
         return out
 
@@ -189,8 +189,16 @@ class Ridge:
         certificate, distance = self._certify(y, alpha, held_out, diagonal)
         last_fold = partial(self.last_fold, alpha) if self.keeps else self.last_fold(alpha).copy
         return Fit(
-            *(alpha, predictions, y - held_out, certificate, max(float(alpha @ predictions), 0.0), distance),
-            *(y, loss, last_fold, self.expected_error),
+            alpha=alpha,
+            predictions=predictions,
+            loo_predictions=y - held_out,
+            certificate=certificate,
+            norm_squared=max(float(alpha @ predictions), 0.0),
+            distance=distance,
+            _y=y,
+            _loss=loss,
+            _last_fold=last_fold,
+            _expected_error=self.expected_error,
         )
 
     def _spread(self, values: Array) -> Array:

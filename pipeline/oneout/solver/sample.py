@@ -9,7 +9,10 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.curve import Curve
 from oneout.solver.design import Design, distinct_rows
-from oneout.solver.gram import ROUNDING, Gram
+from oneout.solver.gram import ROUNDING, Dense, Gram
+from oneout.solver.lowrank import pivoted_cholesky
+
+MANY = 2048
 
 
 class Groups(NamedTuple):
@@ -25,7 +28,12 @@ class Groups(NamedTuple):
         if not design.merged:
             return cls(design.gram, y, design.counts, design.site)
         first, member = distinct_rows(np.column_stack([design.site, y]))
-        gram = design.gram if len(first) == len(design.counts) else design.gram.take(design.site[first])
+        gram, sites = design.gram, len(design.counts)
+        if isinstance(gram, Dense) and len(first) > max(MANY, 2 * sites):  # few inputs with many targets
+            factor = pivoted_cholesky(gram.diagonal, gram.matrix.__getitem__, any_rank=True)
+            gram = factor[0] if factor else gram
+        if len(first) > sites:
+            gram = gram.take(design.site[first])
         return cls(gram, y[first], np.bincount(member).astype(float), member)
 
 
