@@ -41,7 +41,7 @@ _BEST: Outputs = {
 }
 
 
-def _mean_quantity(summary: xr.Dataset, quantity: str) -> None:
+def _check_quantity(summary: xr.Dataset, quantity: str) -> None:
     if quantity == "loo_variance":
         raise Refused(
             "Cells are compared by a quantity of each draw, such as 'loo_error', not by a variance."
@@ -106,18 +106,18 @@ def paired_difference(
     if isinstance(dir, xr.Dataset):
         raise Refused("Pairing needs the draws. Give the run folder, not its summary.")
     summary, draws = open_summary(dir), open_draws(dir)
-    _mean_quantity(summary, quantity)
+    _check_quantity(summary, quantity)
     sides = _side(summary, a), _side(summary, b)
 
-    def both(values: xr.DataArray) -> tuple[xr.DataArray, ...]:
-        return tuple(values.reset_coords(drop=True).isel(side, drop=True) for side in sides)
+    def across(combine: Any, values: xr.DataArray) -> xr.DataArray:
+        return combine(*(values.reset_coords(drop=True).isel(side, drop=True) for side in sides))
 
     found = _over_cells(
         _difference,
         _DIFFERENCE,
-        np.subtract(*both(draws[quantity])),
-        np.minimum(*both(_finite_moments(summary, quantity))),
-        np.add(*both(summary["draws_failed"])),
+        across(np.subtract, draws[quantity]),
+        across(np.minimum, _finite_moments(summary, quantity)),
+        across(np.add, summary["draws_failed"]),
         input_core_dims=[["draw"], [], []],
         output_core_dims=[[]] * len(_DIFFERENCE),
     )
@@ -180,7 +180,7 @@ def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     """
     summary = as_summary(dir)
     quantity = quantity or tuning_quantity(Curves(summary))
-    _mean_quantity(summary, quantity)
+    _check_quantity(summary, quantity)
     dim = "radius" if "radius" in summary.coords else "c_n"
     if dim == "radius" and quantity in EXCESSES:
         raise Refused("Each radius has its own reference risk, so excesses cannot rank them. Use 'risk'.")

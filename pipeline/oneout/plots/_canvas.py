@@ -58,11 +58,14 @@ def names(places: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
 def trace(ax: Axes, x: Array, y: Array, margin: Array | None, name: str, **look: Any) -> None:
     """A line with its band, on a logarithmic y. Values that are not positive are marked on the lower edge."""
     shown = np.where(np.isfinite(y) & (y > 0), y, np.nan)
-    ax.plot(x, shown, label=plain(name, 36), **{"markersize": 4, "linewidth": 1.3} | look)
+    alone = np.isfinite(shown).sum() == 1  # then there is no line to see, and no band
+    usual: dict[str, Any] = {"markersize": 4, "linewidth": 1.3, "marker": "_" if alone else ""}
+    ax.plot(x, shown, label=plain(name, 36), **usual | look)
     if margin is not None and np.isfinite(shown + margin).any():
         low = np.where(shown > margin, shown - margin, np.nan)
         limits = ax.dataLim.frozen()  # a band that reaches zero runs off the axes, and must not stretch them
-        ax.fill_between(x, np.fmax(low, shown * 1e-12), shown + margin, color=look["color"], alpha=0.18, lw=0)
+        band: dict[str, Any] = {"color": look["color"], "alpha": 0.18, "linewidth": 6 if alone else 0}
+        (ax.vlines if alone else ax.fill_between)(x, np.fmax(low, shown * 1e-12), shown + margin, **band)
         ax.dataLim.set(limits)
         ax.update_datalim(np.c_[np.r_[x, x], np.r_[np.fmax(low, shown / 3), shown + margin]])
     if (below := y <= 0).any():

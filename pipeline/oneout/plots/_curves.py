@@ -35,8 +35,7 @@ def _right_sides(
         measure, dashes = Measure(side, bound).checked(curves[0].among), _DASHES[number % len(_DASHES)]
         sides = [measure(curve).mean * curve.n**power for curve in curves]
         for index, (curve, values) in enumerate(zip(curves, sides, strict=True)):
-            marker = "_" if np.isfinite(values).sum() == 1 else ""
-            trace(ax, curve.n, values, None, "", color=style(index)["color"], linestyle=dashes, marker=marker)
+            trace(ax, curve.n, values, None, "", color=style(index)["color"], linestyle=dashes)
         key(ax, bound + ("" if np.isfinite(sides).any() else " (no finite value)"), linestyle=dashes)
 
 

@@ -21,7 +21,7 @@ def effective_dimension(
         raise Refused("There is no spectrum here. Give a run folder whose problem knows its population.")
     found = select(found[["effective_dimension", "m_lambda"]], labels)
     for dim in [dim for dim in found.dims if dim != "lam"]:  # most problems are the same at every n
-        if (first := found.isel({dim: 0}, drop=True)).broadcast_equals(found.drop_vars(dim)):
+        if (first := found.isel({dim: 0}, drop=True)).broadcast_equals(found.drop_vars([dim])):
             found = first
     dims = [dim for dim in found.dims if dim != "lam"]
     lines = [

@@ -40,7 +40,7 @@ def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
     if len(curves.n) < 2:
         yield Finding("There are no slopes, because the study has only one n.")
         return
-    rates = [RateFit(measure)(curve) | {"place": curve.place} for curve in curves]
+    rates: list[dict[str, Any]] = [RateFit(measure)(curve) | {"place": curve.place} for curve in curves]
     dims = varying([rate["place"] for rate in rates]) or ["loss"]
     fitted = sorted((rate for rate in rates if not math.isnan(rate["slope"])), key=lambda rate: rate["slope"])
 

@@ -27,11 +27,12 @@ def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) 
     """By the section of the page. During a run the draws outrun the summary, so they are left alone."""
     details = [
         tables.local_slopes(curves, measure),
-        tables.slopes(curves, Measure("loo_variance"), "variance-slopes") if "c_n" in curves.dims else None,
         tables.estimates(curves),
         tables.bound_sides(curves, tables.VERDICTS[:-1], "bound-sides", "Both sides of every bound"),
     ]
-    if curves.shape[2] > 1:
+    if "c_n" in curves.dims:
+        details.insert(1, tables.slopes(curves, Measure("loo_variance"), "variance-slopes"))
+    if curves.summary.sizes["c_n" if "c_n" in curves.dims else "radius"] > 1:
         details.insert(0, tables.best_choices(best_c_n(curves.summary if running else folder.path)))
     sections = {
         "alarms": [
@@ -42,7 +43,7 @@ def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) 
         "details": details,
         "provenance": [tables.provenance(folder.provenance())],
     }
-    return {name: [table for table in found if table and table.rows] for name, found in sections.items()}
+    return {name: [table for table in found if table.rows] for name, found in sections.items()}
 
 
 def _image(panel: Panel) -> str:
