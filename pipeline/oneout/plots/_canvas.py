@@ -69,7 +69,11 @@ def trace(ax: Axes, x: Array, y: Array, margin: Array | None, name: str, **look:
         ax.dataLim.set(limits)
         ax.update_datalim(np.c_[np.r_[x, x], np.r_[np.fmax(low, shown / 3), shown + margin]])
     if (below := y <= 0).any():
-        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "gid": "not-positive"}
+        edge: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "clip_on": False,
+            "gid": "not-positive",
+        }
         ax.add_artist(
             Line2D(x[below], 0 * x[below], ls="", marker="v", mfc="white", color=look["color"], **edge)
         )
@@ -77,7 +81,7 @@ def trace(ax: Axes, x: Array, y: Array, margin: Array | None, name: str, **look:
 
 def key(ax: Axes, name: str, **look: Any) -> None:
     """A legend entry that explains a kind of line."""
-    ax.plot([], [], label=plain(name, 36), **{"color": GREY, "linewidth": 1} | look)
+    ax.plot([], [], label=plain(name, 36), color=GREY, linewidth=1, **look)
 
 
 def sample_sizes(ax: Axes, n: Array) -> None:
