@@ -168,9 +168,12 @@ def distinct_rows(matrix: Array) -> tuple[Indices, Indices]:
         for j in range(columns):
             key += matrix[:, j] * (j + 2) ** 0.37
         ordered = np.sort(key)
-        if (ordered[1:] > ordered[:-1]).all():
+        rises = ordered[1:] != ordered[:-1]
+        if rises.all():
             return np.arange(count), np.arange(count)
-        _, first, kind = np.unique(key, return_index=True, return_inverse=True)
+        values = np.append(ordered[0], ordered[1:][rises])
+        kind, first = np.searchsorted(values, key), np.full(len(values), count)
+        np.minimum.at(first, kind, np.arange(count))
         if all(np.array_equal(matrix[rows], matrix[first[kind[rows]]]) for rows in panels(count, width)):
             return _in_order_of_appearance(first, kind)
     _, first, kind = np.unique(matrix + 0.0, axis=0, return_index=True, return_inverse=True)

@@ -37,7 +37,7 @@ class Fit:
     _y: Array = field(repr=False)
     _loss: Loss = field(repr=False)
     _last_fold: Callable[[], Array] = field(repr=False)
-    _expected_error: Callable[[Array, float | Array], float] = field(repr=False)
+    _expected_error: Callable[[Array, float], float] = field(repr=False)
 
     @cached_property
     def train_error(self) -> float:
@@ -52,7 +52,7 @@ class Fit:
         """α of the fit without the last point, whose own entry is 0."""
         return self._last_fold()
 
-    def expected_loo_error(self, target: Array, variance: float | Array) -> float:
+    def expected_loo_error(self, target: Array, variance: float) -> float:
         """The mean of `loo_error` over y = target + noise of this variance, for the squared loss."""
         if self._loss.half_curvatures(0) != (1, 1):
             raise ValueError(f"The noise can be integrated out for squared loss only, not {self._loss.name}.")

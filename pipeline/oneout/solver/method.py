@@ -79,12 +79,12 @@ class Method:
         for strength in STRENGTHS:
             if error <= allowed or not 0 < solution.gap < math.inf:
                 return error
-            size, reach = strength * solution.gap / allowed, 0.0
+            size, reaches = strength * solution.gap / allowed, []
             for sign in (1, -1):  # as in `bracket`
                 push[k] = sign * size
                 pushed = self.refit(w, solution.a, push)
-                reach = max(reach, sign * (pushed.p[k] - solution.p[k]) + pushed.gap / size + pushed.blur[k])
-            error = min(error, reach)
+                reaches.append(sign * (pushed.p[k] - solution.p[k]) + pushed.gap / size + pushed.blur[k])
+            error = np.fmin(error, np.max(reaches))  # a push that ends in NaN proves nothing
         return error
 
 

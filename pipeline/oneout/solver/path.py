@@ -211,6 +211,6 @@ def _require(error: float, allowed: float, subject: str) -> None:
         raise NotCertified(f"{subject} is certified only to {error:.1e}, short of the tolerance. {ADVICE}")
 
 
-def _expected_error(design: Design, weight: float, target: Array, variance: float | Array) -> float:
+def _expected_error(design: Design, weight: float, target: Array, variance: float) -> float:
     inverse = ridge.inverses(design, [weight])(weight)
     return ridge.Ridge(design, inverse, weight).expected_error(target, variance)

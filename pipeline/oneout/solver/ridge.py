@@ -161,7 +161,7 @@ class Ridge:
     def diagonal(self) -> Array:
         return self._on_points(self.inverse.diagonal, self.weight)
 
-    def expected_error(self, target: Array, variance: float | Array) -> float:
+    def expected_error(self, target: Array, variance: float) -> float:
         noise = variance * self._on_points(self.inverse.squared_diagonal(), self.weight**2)
         error = float(np.mean((self.times(target) ** 2 + noise) / self.diagonal() ** 2))
         self._tidy()
