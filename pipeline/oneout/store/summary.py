@@ -31,7 +31,10 @@ def write_summary(folder: RunFolder, summary: xr.Dataset, spectrum: xr.Dataset) 
     for group, dataset in ((None, summary), ("spectrum", spectrum)):
         dataset = dataset.assign_attrs(format_version=FORMAT_VERSION)
         dataset = dataset.assign_attrs(sha256=_digest(dataset))
-        encoding = {name: {"compressors": COMPRESSORS} for name in dataset.variables}
+        flat = {"name": "default", "separator": "."}  # or each chunk takes a folder for every dimension
+        encoding = {
+            name: {"compressors": COMPRESSORS, "chunk_key_encoding": flat} for name in dataset.variables
+        }
         dataset.to_zarr(staged, group=group, mode="a", encoding=encoding, consolidated=False, zarr_format=3)
     with warnings.catch_warnings():
         # Consolidated metadata is not in zarr's specification yet, but xarray warns when it is absent.
