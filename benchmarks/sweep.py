@@ -1,4 +1,4 @@
-"""Whole studies, run as a user runs them: python benchmarks/sweep.py [SECTION...]. See docs/sweep-speed.md."""
+"""Whole studies, run as a user runs them: python benchmarks/sweep.py [SECTION...]"""
 
 import json
 import re
@@ -107,8 +107,8 @@ def scaling():
         drawing = two.record["seconds_busy"] / 2
         print(
             f"n = {sizes}, {draws} draws, {two.seconds:.0f} s: workers draw for "
-            f"{drawing / two.record['seconds_drawing']:.0%} of the sweep and {drawing / two.seconds:.0%} of the "
-            f"command; two give {one.seconds / two.seconds:.2f}× one"
+            f"{drawing / two.record['seconds_drawing']:.0%} of the sweep and {drawing / two.seconds:.0%} of "
+            f"the command; two give {one.seconds / two.seconds:.2f}× one"
         )
 
 
@@ -153,7 +153,8 @@ def large_n():
     def busy(loss, n, draws):
         done = run(study(loss, "sqrt(n)", n, draws, name="exponential_kernel"))
         print(
-            f"{loss} at n = {n:,}: {done.record['seconds_busy'] / draws:.2f} s a draw, worker {done.worker_mb:.0f} MB"
+            f"{loss} at n = {n:,}: {done.record['seconds_busy'] / draws:.2f} s a draw, worker "
+            f"{done.worker_mb:.0f} MB"
         )
         return done.record["seconds_busy"] / draws
 
@@ -171,9 +172,9 @@ def many_cells():
     with tempfile.TemporaryDirectory() as out:
         short, long, again = run(cells(100)), run(cells(1000), out), run(cells(1000), out)
     print(
-        f"1,000 cells: the driver peaks at {short.driver_mb:.0f} MB for 100 draws and {long.driver_mb:.0f} MB for 1,000 "
-        f"({long.driver_mb / short.driver_mb - 1:+.0%}); the run takes {long.seconds:.0f} s and resuming it "
-        f"{again.seconds / long.seconds:.1%} of that"
+        f"1,000 cells: the driver peaks at {short.driver_mb:.0f} MB for 100 draws and {long.driver_mb:.0f} "
+        f"MB for 1,000 ({long.driver_mb / short.driver_mb - 1:+.0%}); the run takes {long.seconds:.0f} s "
+        f"and resuming it {again.seconds / long.seconds:.1%} of that"
     )
 
 

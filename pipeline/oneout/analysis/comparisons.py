@@ -12,7 +12,7 @@ from oneout.analysis.curves import Curves, Results, as_summary, position
 from oneout.analysis.estimates import EXCESSES, Measure, tuning_quantity
 from oneout.analysis.moments import moments, tail_note
 from oneout.analysis.opening import Folder, open_draws, open_summary
-from oneout.analysis.summary import _BOUNDED
+from oneout.analysis.summary import BOUNDED
 from oneout.analysis.wording import label
 from oneout.arrays import Array
 from oneout.errors import Refused
@@ -51,7 +51,7 @@ def _check_quantity(summary: xr.Dataset, quantity: str) -> None:
 
 def _finite_moments(summary: xr.Dataset, quantity: str) -> xr.DataArray:
     finite = summary["loss_moments"].fillna(math.inf)
-    return xr.full_like(finite, math.inf) if quantity in _BOUNDED else finite
+    return xr.full_like(finite, math.inf) if quantity in BOUNDED else finite
 
 
 def _over_cells(function: Any, outputs: Outputs, *arrays: xr.DataArray, **cores: Any) -> xr.Dataset:

@@ -15,7 +15,7 @@ from oneout.arrays import Array
 from oneout.layout import POPULATION, QUANTITIES, Layout
 from oneout.store import FORMAT_VERSION, RunFolder, Shelf
 
-_BOUNDED = ("loo_misclassification", "misclassification_risk", "support_fraction", "certificate")
+BOUNDED = ("loo_misclassification", "misclassification_risk", "support_fraction", "certificate")
 _COUNTS = {
     "draws_asked": "draws asked for",
     "draws_done": "draws done",
@@ -81,7 +81,7 @@ def _cell_values(shelf: Shelf, cell: str, columns: dict[str, Array], s: float) -
     yield "note", tail_note(finite)
     yield "failure", Counter(state.failed.values()).most_common(1)[0][0] if state.failed else ""
     for name in layout.quantities:
-        estimates = moments(columns[name], math.inf if name in _BOUNDED else finite)
+        estimates = moments(columns[name], math.inf if name in BOUNDED else finite)
         yield from zip((f"{name}_mean", f"{name}_se", f"{name}_var"), estimates[:3], strict=True)
         if name == "loo_error":
             yield "loo_error_var_se", estimates.var_se

@@ -61,7 +61,9 @@ def size(count: float) -> str:
 
 def show_summary(summary: xr.Dataset) -> None:
     """The cells at the largest n, and a count of the verdicts."""
-    last = summary.isel(n=-1)
+    fixed = [dim for dim in summary["draws_asked"].dims[1:] if summary.sizes[dim] == 1 and dim != "n"]
+    last = summary.isel(n=-1).squeeze(fixed)
+    shared = "".join(f", {dim} = {label(last[dim].item())}" for dim in fixed)
     dims = last["draws_asked"].dims
     names = [("loo_error", "LOO error"), ("risk", "true risk"), ("excess_risk", "excess risk")]
     shown = [(name, title) for name, title in names if last[f"{name}_mean"].notnull().any()]
@@ -75,7 +77,7 @@ def show_summary(summary: xr.Dataset) -> None:
         for place in places[:MOST_ROWS]
     ]
     say(
-        f"\n{summary.attrs['name']} at n = {int(last['n']):,}, "
+        f"\n{summary.attrs['name']} at n = {int(last['n']):,}{shared}, "
         f"from {int(last['draws_done'].max()):,} draws (mean ± standard error):"
     )
     show_table([*map(str, dims), *(title for _, title in shown)], rows, labels=len(dims))

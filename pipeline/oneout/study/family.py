@@ -107,10 +107,9 @@ class Family:
         if isinstance(value, str) and (key in _NAMES or (key, self.identity) == ("target", "cube")):
             value = spelled(value)
         if isinstance(value, str):  # a number in quotes is that number
+            kind: Any = PROBLEMS[self.identity].model_fields[key].annotation
             with suppress(ValidationError):
-                value = TypeAdapter(PROBLEMS[self.identity].model_fields[key].annotation).validate_python(
-                    value
-                )
+                value = TypeAdapter(kind).validate_python(value)
         return Choice(value, _identity(value), value, value)
 
     def labels(self, key: str) -> list[Any]:

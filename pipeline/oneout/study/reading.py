@@ -75,6 +75,7 @@ def load_study(source: Source, draws: int | str | None = None) -> Study:
         )
         table, base, origin = read_toml(path), path.parent, str(path)
     if draws is not None:
+        draws = int(draws) if str(draws).isdecimal() and len(str(draws)) < 100 else draws
         table = {"draws": draws} | {key: value for key, value in table.items() if spelled(key) != "draws"}
     with blaming(origin):
         return Study(table, name, base, origin)

@@ -90,8 +90,8 @@ def plan(study: Study, workers: int | None = None) -> Plan:
     paces: list[tuple[int, _Pace]] = []
     failures: set[str] = set()
     by_n: dict[int, list[tuple[str, str]]] = defaultdict(list)
-    for sample, cells in layout.cells.items():
-        by_n[layout.sizes[sample]] += [(sample, cell) for cell in cells]
+    for sample, names in layout.cells.items():
+        by_n[layout.sizes[sample]] += [(sample, cell) for cell in names]
     with admitted(0):
         if study.sizes[0] <= 512:  # load the compiled code first
             _pilot(study, by_n[study.sizes[0]], 0, failures)

@@ -1,0 +1,80 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+import oneout
+from oneout.bounds import BOUNDS
+from oneout.cli.commands import app
+from oneout.losses import LOSSES
+from oneout.problems import PROBLEMS
+from oneout.sweep import plan
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+@pytest.fixture
+def study(tmp_path):
+    def write(n):
+        text = f'draws = 1000\n[problem]\nname = "periodic_spline"\n[grid]\nloss = "squared"\nc_n = [1, 2]\nn = {n}'
+        (path := tmp_path / "mine.toml").write_text(text)
+        return path
+
+    return write
+
+
+def test_help_imports_neither_numba_nor_dask():
+    command = [sys.executable, "-X", "importtime", "-m", "oneout", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = set(re.findall(r"\|\s+(\w+)", shown.stderr))
+    assert "typer" in imported
+    assert not imported & {"numba", "dask", "distributed"}
+
+
+def test_every_public_name_loads():
+    assert all(getattr(oneout, name) is not None for name in oneout.__all__)
+
+
+def test_list_names_everything():
+    words = invoke("list").output.split()
+    assert {"quickstart", "penguins", "breast-cancer", "matern", *PROBLEMS, *LOSSES, *BOUNDS} <= set(words)
+
+
+def test_plan_counts_the_work_and_extrapolates_what_it_cannot_try(study, monkeypatch):
+    monkeypatch.setattr(plan, "_BUDGET", 0)
+    result = invoke("plan", study([8, 100_000]), "--workers", 3)
+    assert result.exit_code == 0
+    assert "4 cells, 4,000 fits" in result.output
+    assert "on 3 workers" in result.output
+    assert "extrapolated" in result.output
+    assert re.search(r"Peak memory per worker: 48\d\.\d GB", result.output)  # six matrices of 80 GB
+
+
+def test_a_study_past_the_memory_is_refused_before_anything_is_written(study, tmp_path):
+    result = invoke("run", study(2_000_000), "--out", tmp_path / "out")
+    assert result.exit_code == 2
+    assert re.search(
+        r"mine\.toml: grid\.n: one draw at n = 2,000,000 needs about 192,\d+\.\d GB", result.output
+    )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "quickstart", "--shard", "4/4"], "0 ≤ I < N"),
+        (["run", "quickstart", "--draws", "many"], "draws: in the formula 'many'"),
+        (["run", "quickstart", "--workers", 1, "--scheduler", "x"], "only one of"),
+        (["plan", "pinguins"], "Did you mean 'penguins'?"),
+        (["status", "nowhere"], "not a run folder"),
+    ],
+)
+def test_refusals_end_with_status_2(arguments, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = invoke(*arguments)
+    assert (result.exit_code, message in result.output) == (2, True)
+    assert not list(tmp_path.iterdir())
