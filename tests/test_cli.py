@@ -20,7 +20,8 @@ def invoke(*arguments):
 @pytest.fixture
 def study(tmp_path):
     def write(n):
-        text = f'draws = 1000\n[problem]\nname = "periodic_spline"\n[grid]\nloss = "squared"\nc_n = [1, 2]\nn = {n}'
+        text = 'draws = 1000\n[problem]\nname = "periodic_spline"\n'
+        text += f'[grid]\nloss = "squared"\nc_n = [1, 2]\nn = {n}'
         (path := tmp_path / "mine.toml").write_text(text)
         return path
 

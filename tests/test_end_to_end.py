@@ -1,5 +1,6 @@
 """Whole studies, against values known apart from the code."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -247,3 +248,15 @@ def test_the_summary_is_the_plain_reduction_of_the_draws(run, tmp_path, recwarn)
     again = oneout.replay(tmp_path / "run", draw=3, **cell)
     direct = oneout.leave_one_out(again.gram, again.y, loss=cell["loss"], c_n=10, s=2, epsilon=0.2)
     assert draws.loo_error.sel(cell | {"draw": 3}).values == pytest.approx(direct.loo_error, abs=1e-6)
+
+
+def test_ties_are_errors(run, tmp_path):
+    """On one atom every classifier predicts the majority, and exactly 0 when the labels are balanced."""
+    grid = {"loss": ["hinge", "logistic", "exponential"], "s": [1, 1.5, 2], "c_n": [0.7, 30], "n": [5, 6]}
+    exists = run({"name": "atoms", "count": 1, "label_scale": 0}, grid, draws=12, bounds=[]).draws_done > 0
+    draws = oneout.open_draws(tmp_path / "run").load()
+    for n, draw in product((5, 6), range(12)):
+        y = oneout.replay(tmp_path / "run", draw=draw, loss="logistic", c_n=30, n=n).y
+        found, cells = draws.sel(n=n, draw=draw), exists.sel(n=n).values
+        assert np.all(found.loo_misclassification.values[cells] == np.mean(y * (y.sum() - y) <= 0))
+        assert np.all(found.misclassification_risk.values[cells] == (0.5 if y.sum() else 1))

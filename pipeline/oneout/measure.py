@@ -100,18 +100,18 @@ def _reference_losses(draws: list[TestedDraw], at: Setting) -> Array:
     return at.loss.value(best, np.array([draw.outputs(at.loss) for draw in draws])).mean(axis=1)
 
 
-def _risks(draws: list[TestedDraw], at: Setting, p: Array, distance: Array) -> tuple[Array, Array]:
+def _risks(draws: list[TestedDraw], at: Setting, p: Array, tie: Array) -> tuple[Array, Array]:
     """Risks of predictions (draw, fit, node), and the misclassification rate of each draw's first fit."""
     law = draws[0].law
     if any(draw.law is not law for draw in draws):
-        each = [_risks([draw], at, p[[i]], distance[[i]]) for i, draw in enumerate(draws)]
+        each = [_risks([draw], at, p[[i]], tie[[i]]) for i, draw in enumerate(draws)]
         return np.concatenate([risk for risk, _ in each]), np.concatenate([rate for _, rate in each])
     # Where the tails are too heavy for the loss, no finite set of nodes would show it.
     diverges = at.loss.growth >= at.problem.moments(at.loss.task) < math.inf
     risks = np.full(p.shape[:2], math.inf) if diverges else law.risk(at.loss, p)
     if at.loss.task == "regression":
         return risks, np.full(len(draws), math.nan)
-    return risks, law.misclassification(p[:, 0], distance[:, None])
+    return risks, law.misclassification(p[:, 0], tie[:, None])
 
 
 def _regularised(
@@ -133,7 +133,9 @@ def _regularised(
     )
     alphas = np.stack([fits.alpha, stacked["last_fold_alpha"]], axis=2)
     p = np.array([draw.at_nodes(alpha).T for draw, alpha in zip(draws, alphas, strict=True)], order="C")
-    risks, misclassification = _risks(draws, at, p, fits.distance * np.sqrt(fits.diagonal.max(axis=1)))
+    # On degenerate fits the bound in H is far coarser than the error, and would turn real signs into ties.
+    tie = np.minimum(fits.distance * np.sqrt(fits.diagonal.max(axis=1)), fits.certificate.max(axis=1))
+    risks, misclassification = _risks(draws, at, p, tie)
     columns = {
         "loo_error": fits.loo_error,
         "train_error": fits.train_error,
