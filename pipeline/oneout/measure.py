@@ -133,9 +133,7 @@ def _regularised(
     )
     alphas = np.stack([fits.alpha, stacked["last_fold_alpha"]], axis=2)
     p = np.array([draw.at_nodes(alpha).T for draw, alpha in zip(draws, alphas, strict=True)], order="C")
-    # On degenerate fits the bound in H is far coarser than the error, and would turn real signs into ties.
-    tie = np.minimum(fits.distance * np.sqrt(fits.diagonal.max(axis=1)), fits.certificate.max(axis=1))
-    risks, misclassification = _risks(draws, at, p, tie)
+    risks, misclassification = _risks(draws, at, p, tie=fits.certificate.max(axis=1))
     columns = {
         "loo_error": fits.loo_error,
         "train_error": fits.train_error,
