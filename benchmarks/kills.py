@@ -27,7 +27,7 @@ def main() -> None:
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as root:
         with own_cluster(n_workers=1, host="127.0.0.1") as client:
-            ordeal = Ordeal(Path(root), client)
+            ordeal = Ordeal(Path(root), client, rounds=7)
         os.environ["ONEOUT_TEST_TRAPS"] = root
         Path(root, "dawdle").touch()  # slow draws, so that kills find work under way
         for seed in count(arguments.seed):

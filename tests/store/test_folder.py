@@ -50,7 +50,7 @@ def test_a_damaged_block_is_left_out_and_recomputed(damage, name, out, sound, cl
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_all_other_files_are_made_again_with_no_draw_computed(damage, out, sound, client):
     patterns = ("draws.zarr/zarr.json", "draws.zarr/n*/zarr.json", "*.json", "*.toml", "files/*/*")
-    for pattern in (*patterns, "summary.zarr/loo_error_mean/c/*/*/*/*"):
+    for pattern in (*patterns, "summary.zarr/loo_error_mean/c.*"):
         damage(next(out.glob(pattern)), random.Random(0))
     assert_same(out, sound)
     before = parts(out)
@@ -85,6 +85,17 @@ def test_a_stored_draw_never_changes(out, sound):
         folder.add(
             part.path.parent.name, Block(part.cells, part.columns, part.draws, part.read() + 1, {}), {}
         )
+    assert_same(out, sound)
+
+
+def test_a_quantity_that_an_older_release_lacked_is_missing_work(out, sound, client):
+    part, folder = Part.open(max(parts(out))), RunFolder(out)
+    with folder.writing():
+        older = Block(part.cells, part.columns[:-1], part.draws, part.read()[:, :-1], {})
+        folder.add(part.path.parent.name, older, {})
+        folder.discard(part.path)
+    assert tally(out) == (8 - len(part.draws), 0, len(part.draws))
+    oneout.run(STUDY, out, client=client)
     assert_same(out, sound)
 
 

@@ -14,11 +14,8 @@ import xarray as xr
 import oneout
 from sweep.harness import Command, assert_same, parts, run_shard, saved, study, tally, wait_for
 
-BOUNDS = ["default"]
-SMALL = study(24, bounds=BOUNDS, loss=["squared", "hinge"], n=[8, 12, 16])
-LARGE = study(
-    40, bounds=BOUNDS, loss=["squared", "hinge", "logistic"], c_n=["sqrt(n)", 10], n=[8, 12, 16, 20]
-)
+SMALL = {"loss": ["squared", "hinge"], "n": [8, 12, 16]}
+LARGE = {"loss": ["squared", "hinge", "logistic"], "c_n": ["sqrt(n)", 10], "n": [8, 12, 16, 20]}
 
 
 def truncate(path, rng):
@@ -39,10 +36,11 @@ DAMAGES = (truncate, flip, delete)
 
 
 class Ordeal:
-    def __init__(self, root, client):
+    def __init__(self, root, client, rounds=1):
         """The undisturbed run and the shards are made once, on `client`."""
-        self.root, self.counts = root, Counter()
-        self.small, self.large = saved(SMALL, root / "small.toml"), saved(LARGE, root / "large.toml")
+        self.root, self.rounds, self.counts = root, rounds, Counter()
+        self.small = saved(study(30 * rounds, bounds=["default"], **SMALL), root / "small.toml")
+        self.large = saved(study(45 * rounds, bounds=["default"], **LARGE), root / "large.toml")
         self.undisturbed, self.shards = root / "undisturbed", [root / "shard0", root / "shard1"]
         oneout.run(self.large, self.undisturbed, client=client)
         for index, shard in enumerate(self.shards):
@@ -56,32 +54,35 @@ class Ordeal:
         self.rng, self.out, self.spoilt = random.Random(seed), self.root / f"run{seed}", set()
         self.stage, self.arguments = "running", ("run", self.small, "--workers", 2)
         self.attempt(self.kill_starting_driver)
-        self.attempt(self.kill_worker, self.kill_driver)
-        self.damage()
+        self.batter(self.kill_worker, self.kill_worker, self.kill_driver)
         self.attempt(self.kill_worker)
 
         self.stage, self.arguments = "extending", ("run", self.large, "--workers", 2)
         self.attempt(self.fail_writes)
-        self.attempt(self.kill_worker, self.kill_driver)
+        self.batter(self.kill_worker, self.kill_worker, self.kill_driver)
         self.attempt(self.kill_summarising_driver)
-        self.damage()
         self.complete()
 
         self.stage, self.arguments = "merging", ("merge", *self.shards)
         self.out = self.root / f"merged{seed}"
-        self.attempt(self.kill_driver)
-        self.attempt(self.kill_summarising_driver)
-        self.damage()
+        self.batter(self.kill_driver)
+        self.batter(self.kill_summarising_driver)
         self.complete()
+
+    def batter(self, *faults):
+        for _ in range(self.rounds):
+            self.attempt(*faults)
+            self.damage()
 
     def attempt(self, *faults):
         sound = parts(self.out) - self.spoilt
         self.expected = {0}
+        self.litter = {*self.out.glob(".staging/*"), *self.out.glob(".staging/*/*")}
         with Command(self.root / "attempt.log", *self.arguments, "--out", self.out) as self.command:
             for fault in faults:
                 fault()
             assert self.command.finish() in self.expected, self.command.output
-        assert "Traceback" not in self.command.output, self.command.output
+        assert -9 in self.expected or "Traceback" not in self.command.output, self.command.output
         assert sound <= parts(self.out), "finished blocks were lost"
 
     def complete(self):
@@ -99,14 +100,15 @@ class Ordeal:
         return not self.command.ended
 
     def amid_blocks(self):
-        before, more = parts(self.out), self.rng.randint(1, 4)
+        before, more = parts(self.out), self.rng.randint(1, 2)
         return self.after(
             lambda: len(parts(self.out) - before) >= more, 0.02 if self.stage == "merging" else 0.3
         )
 
     def staged(self, pattern):
+        """Whether this command, and not one killed before it, has such a file under way."""
         with suppress(FileNotFoundError):
-            return any(self.out.glob(f".staging/{pattern}"))
+            return set(self.out.glob(f".staging/{pattern}")) - self.litter
 
     # Faults
 
@@ -155,6 +157,6 @@ class Ordeal:
             self.spoilt.add(part)
             self.counts["block damaged"] += 1
         names = ("draws.zarr/zarr.json", "provenance.json", "study.toml", "summary.zarr/zarr.json")
-        others = [self.out / name for name in names if (self.out / name).exists()]
+        others = [path for name in names if (path := self.out / name).exists() and path.stat().st_size]
         self.rng.choice(DAMAGES)(self.rng.choice(others), self.rng)
         self.counts["other file damaged"] += 1

@@ -5,4 +5,4 @@ def test_kills_and_damage_end_equal_to_the_undisturbed_run(tmp_path, client, tra
     ordeal = Ordeal(tmp_path, client)
     traps.set("dawdle")
     ordeal.endure(seed=0)
-    assert ordeal.kills >= 3, ordeal.counts  # nine are aimed, but a command may end first
+    assert ordeal.kills >= 3, ordeal.counts  # eleven are aimed, but a command may end first

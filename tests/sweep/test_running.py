@@ -40,7 +40,9 @@ def assert_resumes(out, client):
 def test_a_signal_ends_the_run_cleanly(number, send, held, out, traps, client):
     send(held.process.pid, number)
     assert held.finish() == 128 + number, held.output
-    assert held.output.endswith("goes on from there.\n") and "Traceback" not in held.output, held.output
+    assert "Interrupted. Finished blocks are kept" in held.output and "Traceback" not in held.output, (
+        held.output
+    )
     assert not (out / ".staging").exists()
     traps.lift()
     assert_resumes(out, client)

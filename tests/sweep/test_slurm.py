@@ -50,9 +50,10 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "my studies").mkdir()
+    monkeypatch.chdir(folder)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    yield (site := Site(tmp_path))
+    yield (site := Site(folder))
     shell("scancel", f"--name={site.name}")
 
 
@@ -62,7 +63,7 @@ def test_a_cancelled_worker_job_is_replaced(site, traps, start, client):
     (stuck,) = command.reach(traps.held)
     assert {address.ip for address in listening(command.members())} == {"127.0.0.1"}
     assert " tls://127.0.0.1:" in shell("scontrol", "write", "batch_script", stuck, "-")
-    (keys,) = site.folder.glob("oneout-logs/.jobs-*")
+    (keys,) = site.folder.parent.glob("oneout-logs/.jobs-*")
     assert keys.stat().st_mode & 0o077 == 0
 
     shell("scancel", stuck)
@@ -70,14 +71,14 @@ def test_a_cancelled_worker_job_is_replaced(site, traps, start, client):
     traps.lift()
     assert command.finish() == 0, command.output
     assert not site.queue("pending,running")
-    assert not list(site.folder.rglob("*.pem"))
+    assert not list(site.folder.parent.rglob("*.pem"))
     site.assert_matches_the_local_run(client)
 
 
 def test_an_array_and_its_merge(site, client):
     shell(SCRIPTS / "array.sh", site.study, "out", 2, f"--job-name={site.name}", "--mem=2G")
     wait_for(lambda: not site.queue())
-    assert "complete" in (site.folder / "out.shards" / "merge.log").read_text()
+    assert ": complete." in (site.folder / "out.shards" / "merge.log").read_text()
     assert fits(parts(site.folder / "out")).total() == 48
     site.assert_matches_the_local_run(client)
 

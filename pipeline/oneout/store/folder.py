@@ -8,6 +8,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -91,11 +92,10 @@ class RunFolder:
         return (self.shelf(layout, sample, verify=verify) for sample in layout.cells)
 
     def contents_digest(self, layout: Layout) -> str:
-        """Changes whenever the grid does, or a part comes or goes."""
+        """Changes whenever the grid or the release does, or a part comes or goes."""
         names = [[path.name for path in self.part_paths(sample)] for sample in layout.cells]
-        return _sha256(
-            json.dumps([layout.name, layout.study, layout.bounds, layout.quantities, layout.shard, names])
-        )
+        grid = [layout.name, layout.study, layout.bounds, layout.quantities, layout.shard]
+        return _sha256(json.dumps([metadata.version("oneout"), grid, names]))
 
     def attachments(self) -> list[Attachment]:
         """The copies of the study's files that are sound."""

@@ -116,8 +116,8 @@ class Shelf:
             except Damaged as damage:
                 warnings.warn(f"Left out: {damage}. Run the study again to recompute it.", stacklevel=2)
                 continue
-            targets = [i for i, name in enumerate(columns) if name in part.columns]
-            sources = [part.columns.index(columns[i]) for i in targets]
+            targets = np.flatnonzero([name in part.columns for name in columns])
+            sources = np.array([part.columns.index(columns[i]) for i in targets.tolist()], dtype=np.intp)
             for row in rows:
                 kept = part.succeeded(part.cells[row])
                 kept = kept[part.draws[kept] < count]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from oneout.arrays import Indices
 from oneout.store import Shelf
 from oneout.store.shelf import SAMPLE
 from oneout.sweep.resources import cells_per_task
@@ -36,7 +37,8 @@ def missing_facts(shelf: Shelf) -> list[FactsTask]:
 
 def missing_draws(shelf: Shelf) -> list[DrawTask]:
     """All that is missing or failed, with the cells that lack the same draws together."""
-    groups, draws = defaultdict(list), {}
+    groups = defaultdict(list)
+    draws: dict[bytes, Indices] = {}
     keys = [key for _, key in shelf.layout.bounds]
     for cell in shelf.cells:
         if not shelf.unknown(cell) and len(todo := shelf.state(cell).todo):

@@ -122,7 +122,7 @@ def local_worker_count(need: Need, asked: int | None) -> int:
 def _hidden_main() -> Iterator[None]:
     """Keep spawned workers from running the user's script again, so that it needs no `__main__` guard."""
     attributes = vars(sys.modules["__main__"])
-    hidden = {name: attributes.pop(name) for name in ("__file__", "__spec__") if name in attributes}
+    hidden = {name: attributes.pop(name) for name in attributes.keys() & {"__file__", "__spec__"}}
     attributes["__spec__"] = None
     try:
         yield

@@ -102,6 +102,7 @@ class _Jobs:
             ),
             *keys.job_script_prologue,
         ]
+        logs = str(self.shared.parent)
         arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         if keys.host in ("127.0.0.1", "localhost"):
             arguments += ["--host", "127.0.0.1"]
@@ -112,7 +113,7 @@ class _Jobs:
             self.client.scheduler.address,
             name=name,
             protocol="tls" if keys.tls else "tcp",
-            log_directory=str(self.shared.parent),
+            log_directory=os.path.relpath(logs) if " " in logs else logs,  # it is not quoted in the script
             job_script_prologue=prologue,
             worker_extra_args=arguments + keys.worker_extra_args,
             **self.profile.options,

@@ -3,7 +3,9 @@
 import inspect
 import math
 import re
+import shlex
 import signal
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -119,7 +121,8 @@ def read_profile(path: Path) -> Profile:
         keys = validated(Keys, {key: table[key] for key in table if key in Keys.model_fields}, "")
         if keys.host and keys.interface:
             raise Invalid("host", "give either host or interface")
-        options = {"job_name": "oneout"} | {key: table[key] for key in table if key not in Keys.model_fields}
+        options: dict[str, Any] = {"job_name": "oneout", "python": shlex.quote(sys.executable)}
+        options |= {key: table[key] for key in table if key not in Keys.model_fields}
         options |= {"cores": keys.cores, "processes": keys.cores, "memory": f"{keys.memory}B"}
         options |= {"interface": keys.interface, "job_extra_directives": keys.job_extra_directives or None}
         if "walltime" in arguments:
