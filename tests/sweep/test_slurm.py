@@ -91,8 +91,10 @@ def test_the_driver_requeues_itself(site, traps, client):
     shell("scancel", "--batch", "--signal=USR1", driver)  # as Slurm does before the walltime
     wait_for(lambda: site.queue() == site.queue("pending") == [driver])
     traps.lift()
-    shell("scontrol", "update", f"JobId={driver}", "StartTime=now")  # it would wait for two minutes
-    wait_for(lambda: not site.queue())
+    # It would wait for two minutes. A start in the very second of the requeue can meet a revoked credential.
+    shell("scontrol", "update", f"JobId={driver}", "StartTime=now+3")
+    wait_for(lambda: site.queue("completed,failed,node_fail").count(driver))
+    assert driver in site.queue("completed"), shell("scontrol", "show", "job", driver)
     assert "Interrupted" in (site.folder / "driver.log").read_text()
     site.assert_matches_the_local_run(client)
 
