@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 import xarray as xr
 
@@ -159,6 +160,15 @@ def test_too_little_memory_is_refused(out, tmp_path, monkeypatch):
         oneout.run(table, out)
     assert files(tmp_path) == {}
     assert clusters.local_worker_count(clusters.Need(0, 8), 16) == 2
+
+
+def test_local_workers_keep_freed_memory_for_the_next_draw(monkeypatch):
+    for name in clusters.ENVIRONMENT:  # an earlier cluster leaves its values in this process
+        monkeypatch.delenv(name, raising=False)
+    with clusters.local(clusters.Need(0, 8), 1) as workers:
+        (pid,) = workers.client.run(os.getpid).values()
+        at_start = psutil.Process(pid).environ()
+    assert {name: int(at_start[name]) for name in clusters.ENVIRONMENT} == clusters.ENVIRONMENT
 
 
 @pytest.fixture

@@ -32,6 +32,10 @@ SETTINGS = {
     "distributed.admin.system-monitor.gil.enabled": False,
 }
 
+# Dask's default makes glibc hand every freed array back to the system, and a worker then spends up to half
+# its time on page faults. These are the largest values that glibc would choose by itself.
+ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}
+
 
 @dataclass(frozen=True)
 class Need:
@@ -148,7 +152,9 @@ def own_cluster(**options: Any) -> Iterator[Client]:
         "scheduler_kwargs": {"dashboard": False},
         "silence_logs": logging.CRITICAL,
     }
-    with dask.config.set(SETTINGS), ExitStack() as stack:
+    spawning = "distributed.nanny.pre-spawn-environ"
+    settings = SETTINGS | {spawning: dask.config.get(spawning) | ENVIRONMENT}
+    with dask.config.set(settings), ExitStack() as stack:
 
         def start() -> Client:
             cluster = stack.enter_context(LocalCluster(**options))

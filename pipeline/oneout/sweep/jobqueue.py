@@ -19,7 +19,7 @@ from distributed import Client, Security
 from distributed.utils import get_ip_interface
 
 from oneout.errors import Refused, Stopped
-from oneout.sweep.clusters import SETTINGS, Need, Roster, Workers, own_cluster, sheltered
+from oneout.sweep.clusters import ENVIRONMENT, SETTINGS, Need, Roster, Workers, own_cluster, sheltered
 from oneout.sweep.fleet import Fleet
 from oneout.sweep.profile import Profile, read_profile
 
@@ -100,6 +100,7 @@ class _Jobs:
                 f"export DASK_{key.upper().replace('.', '__').replace('-', '_')}={value}"
                 for key, value in SETTINGS.items()
             ),
+            *(f"export {name}={value}" for name, value in ENVIRONMENT.items()),
             *keys.job_script_prologue,
         ]
         logs = str(self.shared.parent)
