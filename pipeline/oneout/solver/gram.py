@@ -21,9 +21,12 @@ def panels(count: int, width: int, entries: int = 1 << 20) -> Iterator[slice]:
 
 
 def cholesky(matrix: Array) -> Array:
-    """The lower factor of a symmetric matrix, in Fortran order. The matrix is overwritten."""
+    """The lower factor of a symmetric matrix, in Fortran order, written over it.
+
+    The other triangle is left as it was: SciPy takes half as long to clear it as LAPACK to factorise.
+    """
     columns = matrix if matrix.flags.f_contiguous else matrix.T
-    factor, failed = lapack.dpotrf(columns, lower=True, overwrite_a=True)
+    factor, failed = lapack.dpotrf(columns, lower=True, overwrite_a=True, clean=False)
     if failed:
         raise np.linalg.LinAlgError("The matrix is not positive definite to working precision.")
     return factor
@@ -216,10 +219,12 @@ def _gather(matrix: Array, rows: Indices) -> Array:
 
 @compiled
 def stiffened(matrix: Array, rows: Indices, scale: Array) -> Array:
-    """B = I + scale·G·scale on these rows, which rise. Only the upper triangle is set."""
+    """B = I + scale·G·scale on these rows, which rise. Below the diagonal it holds zeros."""
     count = len(rows)
     out = np.empty((count, count))
     for i in range(count):
+        for j in range(i):
+            out[i, j] = 0.0
         source, target, factors = matrix[rows[i]], out[i, i:], scale[i:]
         if count == len(matrix):
             source = source[i:]

@@ -99,7 +99,7 @@ def _semidefinite(matrix: Array) -> Array:
     size = float(np.linalg.norm(matrix))
     shifted = matrix.copy()
     shifted.flat[:: len(matrix) + 1] += 16 * EPS * size
-    if size == 0 or not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True)[1]:
+    if size == 0 or not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]:
         return matrix
     eigenvalues, vectors = eigh(matrix, check_finite=False)
     if eigenvalues[0] < -8 * SINGLE * size:
