@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from timeit import timeit
 
 import numpy as np
 from scipy.linalg import lapack
@@ -35,13 +36,14 @@ EVERY = [("squared", 2), *PEERED, *OTHERS]
 TIMED_FOLDS = 3
 
 
+def in_turns(*tasks: Callable[[], object], repeats: int = 3) -> np.ndarray:
+    """The best time of each. They take turns, so that a noisy moment cannot favour one of them."""
+    times = [[timeit(task, number=1, timer=time.process_time) for task in tasks] for _ in range(repeats)]
+    return np.min(times, axis=0)
+
+
 def seconds(task: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        task()
-        times.append(time.process_time() - start)
-    return min(times)
+    return in_turns(task, repeats=repeats)[0]
 
 
 def table(title: str, header: list[str], rows: Iterator[list[str]]) -> None:
@@ -97,23 +99,20 @@ class Data:
     def ours(self, name: str, s: float, c_n: float, repeats: int = 3) -> float:
         return seconds(partial(self.run, name, s, c_n), repeats)
 
-    def peer(self, name: str, s: float, c_n: float) -> float:
-        """n refits by the fastest scikit-learn estimator, from a few. The factor is not charged."""
+    def against_peer(self, name: str, s: float, c_n: float) -> tuple[float, float]:
+        """Our time, and that of n refits by the fastest estimator, from a few. The factor is not charged."""
         n, y, features = len(self.x), self.y(name), self.factor()
-        best = math.inf
-        for model in peers(name, s, c_n / n):
-            total = 0.0
-            for k in range(TIMED_FOLDS):
-                rest = np.delete(np.arange(n), k)
-                inputs = self.gram[np.ix_(rest, rest)] if hasattr(model, "kernel") else features[rest]
-                refit = partial(model.fit, inputs, y[rest])
-                once = seconds(refit, 1)
-                if once * n > 3 * best:  # far behind another estimator
-                    total = math.inf
-                    break
-                total += min(once, seconds(refit, 2))
-            best = min(best, total / TIMED_FOLDS * n)
-        return best
+
+        def refit(model, k: int) -> Callable[[], object]:
+            rest = np.delete(np.arange(n), k)
+            inputs = self.gram[np.ix_(rest, rest)] if hasattr(model, "kernel") else features[rest]
+            return partial(model.fit, inputs, y[rest])
+
+        trials = {model: seconds(refit(model, 0), 1) for model in peers(name, s, c_n / n)}
+        contenders = [model for model, once in trials.items() if once <= 3 * min(trials.values())]
+        refits = [refit(model, k) for model in contenders for k in range(TIMED_FOLDS)]
+        times = in_turns(partial(self.run, name, s, c_n), *refits)
+        return times[0], n * times[1:].reshape(-1, TIMED_FOLDS).mean(axis=1).min()
 
 
 def peers(name: str, s: float, weight: float) -> list:
@@ -138,7 +137,7 @@ SETTINGS = ["d = 2, c_n = √n", "d = 2, c_n = n", "d = 10, c_n = √n", "d = 10
 def against_refits() -> None:
     def rows() -> Iterator[list[str]]:
         for name, s in PEERED:
-            times = [(data.ours(name, s, c_n), data.peer(name, s, c_n)) for data, c_n in settings()]
+            times = [data.against_peer(name, s, c_n) for data, c_n in settings()]
             cells = [f"{peer / ours:.0f}× ({ours * 1e3:.0f} ms)" for ours, peer in times]
             yield [label(name, s), *cells, f"{gmean([peer / ours for ours, peer in times]):.0f}×"]
 
@@ -148,22 +147,22 @@ def against_refits() -> None:
 def squared() -> None:
     def measure(data: Data, c_n: float) -> list[str]:
         n = len(data.x)
-        shifted = np.asfortranarray(data.gram + n / c_n * np.eye(n))
+        copies = [np.asfortranarray(data.gram + n / c_n * np.eye(n)) for _ in range(3)]
+        design, model = Design.from_gram(data.gram), RidgeCV(alphas=[n / c_n], fit_intercept=False)
+        in_study = partial(solve, design, data.targets, make_loss("squared"))
 
-        def floor() -> float:
-            copy = shifted.copy(order="F")
-            factorise = partial(lapack.dpotrf, copy, lower=True, overwrite_a=True, clean=False)
-            return seconds(lambda: lapack.dtrtri(factorise()[0], lower=True, overwrite_c=True), 1)
+        def floor() -> None:
+            factor, _ = lapack.dpotrf(copies.pop(), lower=True, overwrite_a=True, clean=False)
+            lapack.dtrtri(factor, lower=True, overwrite_c=True)
 
-        def in_study(weights: list[float]) -> float:
-            return seconds(lambda: solve(design, data.targets, make_loss("squared"), weights))
-
-        ours, design = data.ours("squared", 2, c_n), Design.from_gram(data.gram)
-        model = RidgeCV(alphas=[n / c_n], fit_intercept=False)
-        peer = seconds(lambda: model.fit(data.factor(), data.targets))
-        path = in_study(list(c_n / n * np.geomspace(0.1, 10, 20))) / in_study([c_n / n])
-        bare = min(floor() for _ in range(3))
-        return [f"{ours * 1e3:.1f} ms", f"{ours / bare:.2f}", f"{peer / ours:.1f}×", f"{path:.1f}"]
+        ours, bare, peer, one, twenty = in_turns(
+            partial(data.run, "squared", 2, c_n),
+            floor,
+            lambda: model.fit(data.factor(), data.targets),
+            partial(in_study, [c_n / n]),
+            partial(in_study, list(c_n / n * np.geomspace(0.1, 10, 20))),
+        )
+        return [f"{ours * 1e3:.1f} ms", f"{ours / bare:.2f}", f"{peer / ours:.1f}×", f"{twenty / one:.1f}"]
 
     header = ["setting", "time", "over `potrf` + `trtri`", "speed-up over `RidgeCV`", "20 weights over one"]
     rows = ([name, *measure(*setting)] for name, setting in zip(SETTINGS, settings(), strict=True))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from timeit import timeit
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -19,6 +20,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
+from oneout.bounds import Bound
 from oneout.layout import POPULATION
 from oneout.measure import TestedDraw
 from oneout.solver import solve
@@ -102,7 +104,7 @@ def against_a_script():
 
 
 def scaling():
-    for sizes, draws in ((SIZES, 2000), ([16], 80_000)):
+    for sizes, draws in ((SIZES, 2000), ([16], 160_000)):
         two, one = (run(three_losses(sizes, draws), workers=workers) for workers in (2, 1))
         drawing = two.record["seconds_busy"] / 2
         print(
@@ -123,16 +125,25 @@ def shares_at(n, count):
             for machine in loaded.machines.values():
                 solve(draw.design, draw.outputs(machine.loss), machine.loss, [n**-0.5])
 
-    def task(keys):
-        cells = {cell: Known.of(facts[cell], keys) for cell in loaded.machines}
-        return lambda: DrawTask(sample, cells, np.arange(count)).compute(loaded)
+    def in_study():
+        """Its seconds, and those spent in the bounds."""
+        measure, spent = Bound.measure, []
 
-    steps = (fits_alone, task([]), task(keys))
+        def timed(*arguments):
+            started = time.perf_counter()
+            columns = measure(*arguments)
+            spent.append(time.perf_counter() - started)
+            return columns
+
+        with patch.object(Bound, "measure", timed):
+            return timeit(lambda: task.compute(loaded), number=1), sum(spent)
+
+    task = DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in loaded.machines}, np.arange(count))
     with threadpool_limits(1):  # in turns, so that a noisy moment cannot favour one of them
-        fits, risks, whole = np.min([[timeit(step, number=1) for step in steps] for _ in range(7)], axis=0)
+        fits, whole, bounds = np.min([[timeit(fits_alone, number=1), *in_study()] for _ in range(7)], axis=0)
     print(
         f"n = {n}: {whole / count * 1e3:.2f} ms a draw; sample and fits {fits / whole:.0%}, "
-        f"risks and other quantities {(risks - fits) / whole:.0%}, bounds {(whole - risks) / whole:.0%}"
+        f"risks and other quantities {1 - (fits + bounds) / whole:.0%}, bounds {bounds / whole:.1%}"
     )
 
 
@@ -150,17 +161,17 @@ def path():
 
 
 def large_n():
-    def busy(loss, n, draws):
-        done = run(study(loss, "sqrt(n)", n, draws, name="exponential_kernel"))
-        print(
-            f"{loss} at n = {n:,}: {done.record['seconds_busy'] / draws:.2f} s a draw, worker "
-            f"{done.worker_mb:.0f} MB"
-        )
-        return done.record["seconds_busy"] / draws
+    def busy(loss, n, draws, **problem):
+        done = run(study(loss, "sqrt(n)", n, draws, **problem))
+        each = done.record["seconds_busy"] / draws
+        print(f"{loss} on {problem['name']}, n = {n:,}: {each:.2f} s a draw, worker {done.worker_mb:.0f} MB")
+        return each
 
-    print(f"Ten times the n takes {busy('squared', 10**6, 8) / busy('squared', 10**5, 80):.1f} times as long")
-    busy("logistic", 20_000, 4)
-    busy("hinge", 20_000, 4)
+    large, small = (busy("squared", n, 32 * 10**6 // n, name="exponential_kernel") for n in (10**6, 10**5))
+    print(f"Ten times the n takes {large / small:.1f} times as long")
+    for problem in ({"name": "cube", "dimension": 1}, {"name": "exponential_kernel"}):
+        for loss in ("logistic", "hinge"):
+            busy(loss, 20_000, 4, **problem)
 
 
 def many_cells():
