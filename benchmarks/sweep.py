@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from timeit import timeit
@@ -20,10 +20,11 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
+from oneout import measure
 from oneout.bounds import Bound
 from oneout.layout import POPULATION
 from oneout.measure import TestedDraw
-from oneout.solver import solve
+from oneout.solver import Design
 from oneout.study import load_study, shipped_studies
 from oneout.sweep.tasks import DrawTask, FactsTask, Known
 
@@ -106,44 +107,51 @@ def against_a_script():
 def scaling():
     for sizes, draws in ((SIZES, 2000), ([16], 160_000)):
         two, one = (run(three_losses(sizes, draws), workers=workers) for workers in (2, 1))
-        drawing = two.record["seconds_busy"] / 2
+        busy, gain = two.record["seconds_busy"], one.seconds / two.seconds
+        slowdown = busy / one.record["seconds_busy"]  # the same draws: this is the machine's doing
         print(
             f"n = {sizes}, {draws} draws, {two.seconds:.0f} s: workers draw for "
-            f"{drawing / two.record['seconds_drawing']:.0%} of the sweep and {drawing / two.seconds:.0%} of "
-            f"the command; two give {one.seconds / two.seconds:.2f}× one"
+            f"{busy / 2 / two.record['seconds_drawing']:.0%} of the sweep and {busy / 2 / two.seconds:.0%} "
+            f"of the command; two give {gain:.2f}× one, or {gain * slowdown:.2f}× at equal speed of a draw"
         )
+
+
+@contextmanager
+def stopwatch(*functions):
+    """Yields a list that gathers the seconds of every call to these (owner, name)."""
+    spent = []
+
+    def timed(function):
+        def call(*arguments):
+            started = time.perf_counter()
+            result = function(*arguments)
+            spent.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for owner, name in functions:
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        yield spent
 
 
 def shares_at(n, count):
     loaded = load_study(three_losses(n, count))
     (sample,), keys = loaded.samples, list(loaded.bounds)
     facts = FactsTask(sample, {cell: [POPULATION, *keys] for cell in loaded.machines}).compute(loaded)
-
-    def fits_alone():
-        for index in range(count):
-            draw = TestedDraw.make(loaded.problem(sample), 1, n, index)
-            for machine in loaded.machines.values():
-                solve(draw.design, draw.outputs(machine.loss), machine.loss, [n**-0.5])
-
-    def in_study():
-        """Its seconds, and those spent in the bounds."""
-        measure, spent = Bound.measure, []
-
-        def timed(*arguments):
-            started = time.perf_counter()
-            columns = measure(*arguments)
-            spent.append(time.perf_counter() - started)
-            return columns
-
-        with patch.object(Bound, "measure", timed):
-            return timeit(lambda: task.compute(loaded), number=1), sum(spent)
-
     task = DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in loaded.machines}, np.arange(count))
-    with threadpool_limits(1):  # in turns, so that a noisy moment cannot favour one of them
-        fits, whole, bounds = np.min([[timeit(fits_alone, number=1), *in_study()] for _ in range(7)], axis=0)
+    with threadpool_limits(1):
+        task.compute(loaded)  # load the compiled code
+        with (
+            stopwatch((TestedDraw, "make"), (Design, "from_kernel"), (measure, "solve")) as fitting,
+            stopwatch((Bound, "measure")) as bounding,
+        ):
+            whole = timeit(lambda: task.compute(loaded), number=5)
+    fits, bounds = sum(fitting) / whole, sum(bounding) / whole
     print(
-        f"n = {n}: {whole / count * 1e3:.2f} ms a draw; sample and fits {fits / whole:.0%}, "
-        f"risks and other quantities {1 - (fits + bounds) / whole:.0%}, bounds {bounds / whole:.1%}"
+        f"n = {n}: {whole / 5 / count * 1e3:.2f} ms a draw; sample and fits {fits:.0%}, "
+        f"risks and other quantities {1 - fits - bounds:.0%}, bounds {bounds:.1%}"
     )
 
 
