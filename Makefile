@@ -1,19 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint bench results
+.PHONY: quickstart test lint wheel bench results
 
 quickstart: .venv/installed
 	$(BIN)/oneout run quickstart
 
+# One process more than two cores, since the cluster tests spend much of their time waiting.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+wheel: .venv/installed-dev
+	bash .ci/wheel
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/solver.py
