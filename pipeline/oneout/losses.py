@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from oneout.arrays import Array
-from oneout.errors import suggest
+from oneout.errors import Refused, suggest
+from oneout.probing import check_loss, measured_growth
 
 Task = Literal["regression", "classification"]
 
@@ -68,10 +70,10 @@ class Loss:
         """Values of p − y where a regression loss is not analytic. Quadrature splits there."""
         return (0.0,)
 
-    @property
+    @cached_property
     def growth(self) -> float:
         """The power of |p − y| with which L grows, which decides the moments that errors need."""
-        return self.s
+        return measured_growth(self)
 
     @property
     def lipschitz(self) -> float:
@@ -109,6 +111,10 @@ def _log_odds(eta: Array) -> Array:
 class _Power(Loss):
     own_s: ClassVar[float | None] = None
     is_power = True
+
+    @cached_property
+    def growth(self) -> float:
+        return self.s
 
     @property
     def lipschitz(self) -> float:
@@ -281,15 +287,25 @@ def make_loss(kind: str | type[Loss], s: float | None = None, epsilon: float = 0
     if isinstance(kind, str):
         name = kind.strip().lower().replace("-", "_")
         if name not in LOSSES:
-            raise ValueError(f"Unknown loss {kind!r}. {suggest(name, LOSSES)}")
+            raise Refused(f"Unknown loss {kind!r}. {suggest(name, LOSSES)}")
         kind = LOSSES[name]
     s = float(kind.own_s or 1.0) if s is None else float(s)
     if not 1 <= s < math.inf:
-        raise ValueError(f"s must be finite and at least 1, not {s}.")
+        raise Refused(f"s must be finite and at least 1, not {s}.")
     if kind.own_s not in (None, s):
-        raise ValueError(f"The loss {kind.name} has the fixed exponent s = {kind.own_s:g}, not {s:g}.")
+        raise Refused(f"The loss {kind.name} has the fixed exponent s = {kind.own_s:g}, not {s:g}.")
     if not 0 <= epsilon < math.inf:
-        raise ValueError(f"epsilon must be finite and not negative, not {epsilon}.")
+        raise Refused(f"epsilon must be finite and not negative, not {epsilon}.")
     if epsilon and not kind.takes_epsilon:
-        raise ValueError(f"The loss {kind.name} takes no epsilon; use epsilon_insensitive.")
-    return kind(s, float(epsilon))
+        raise Refused(f"The loss {kind.name} takes no epsilon; use epsilon_insensitive.")
+    return checked(kind(s, float(epsilon)))
+
+
+def is_built_in(loss: Loss) -> bool:
+    return type(loss) in LOSSES.values()
+
+
+def checked(loss: Loss) -> Loss:
+    if not is_built_in(loss):
+        check_loss(loss)
+    return loss

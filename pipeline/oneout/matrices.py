@@ -6,22 +6,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oneout.arrays import Array
+from oneout.errors import Refused
 
 
 def eigenpairs(gram: ArrayLike) -> tuple[Array, Array]:
     """Eigenvalues, with those of rounding size set to zero, and eigenvectors."""
     if np.iscomplexobj(gram):
-        raise ValueError("gram must be real.")
+        raise Refused("gram must be real.")
     matrix = np.asarray(gram, dtype=float)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
-        raise ValueError(f"gram must be a square matrix, not of shape {matrix.shape}.")
+        raise Refused(f"gram must be a square matrix, not of shape {matrix.shape}.")
     if not np.isfinite(matrix).all():
-        raise ValueError("gram holds NaN or infinite entries.")
+        raise Refused("gram holds NaN or infinite entries.")
     if np.abs(matrix - matrix.T).max() > 1e-6 * np.abs(matrix).max():
-        raise ValueError("gram is not symmetric.")
+        raise Refused("gram is not symmetric.")
     values, vectors = np.linalg.eigh(matrix)
     if values[0] < -1e-6 * np.abs(values).max():
-        raise ValueError(f"gram is not positive semi-definite: it has the eigenvalue {values[0]:.3g}.")
+        raise Refused(f"gram is not positive semi-definite: it has the eigenvalue {values[0]:.3g}.")
     rounding = max(len(values) * np.finfo(float).eps * values[-1], -values[0])
     return np.where(values > rounding, values, 0.0), vectors
 
@@ -30,7 +31,7 @@ def effective_dimension(gram: ArrayLike, lam: ArrayLike) -> float | Array:
     """D_λ = Σ μ/(μ + λ) over the eigenvalues μ of gram/n. `lam` is a positive number or an array of them."""
     scales = np.asarray(lam, dtype=float)
     if not np.all(scales > 0):
-        raise ValueError("lam must be positive.")
+        raise Refused("lam must be positive.")
     values, _ = eigenpairs(gram)
     dimension = np.sum(values / (values + len(values) * scales[..., None]), axis=-1)
     return dimension if scales.ndim else float(dimension)
@@ -41,7 +42,7 @@ def interpolation_norm(gram: ArrayLike, values: ArrayLike) -> float:
     eigenvalues, vectors = eigenpairs(gram)
     v = np.asarray(values, dtype=float)
     if v.shape != eigenvalues.shape or not np.isfinite(v).all():
-        raise ValueError(f"values must be {len(eigenvalues)} finite numbers, one for each row of gram.")
+        raise Refused(f"values must be {len(eigenvalues)} finite numbers, one for each row of gram.")
     coordinates, spanned = vectors.T @ v, eigenvalues > 0
     norm = math.sqrt(np.sum(coordinates[spanned] ** 2 / eigenvalues[spanned]))
     # A function of this norm has a part of at most √eigenvalue · norm along each eigenvalue lost to rounding.

@@ -62,6 +62,13 @@ def test_unknown_labels_are_refused(folder, a, message):
         oneout.paired_difference(folder, a, B)
 
 
+def test_arguments_of_the_wrong_type_are_refused(folder):
+    with pytest.raises(oneout.Refused, match="dict of labels"):
+        oneout.paired_difference(folder, "n", "sqrt(n)")
+    with pytest.raises(oneout.Refused, match="DataArray is not a summary"):
+        oneout.fit_rates(oneout.open_summary(folder).risk_mean)
+
+
 def test_the_best_its_ties_and_its_held_out_mean(folder):
     best, draws = oneout.best_c_n(folder).sel(n=16).squeeze(), draws_at(folder, n=16)
     assert best.best == best.c_n[draws.mean(axis=1).argmin()]

@@ -119,6 +119,8 @@ def test_a_users_copy_of_a_loss_gives_the_same_fit(builtin):
 
 def test_a_subclass_does_not_inherit_a_form_that_it_contradicts():
     class Doubled(Hinge):
+        lipschitz = 2.0
+
         def value(self, p, y):
             return 2 * super().value(p, y)
 

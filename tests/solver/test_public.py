@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from oneout.errors import Refused
 from oneout.losses import Hinge
 from oneout.solver import leave_one_out
 from solver.samples import COMMON, draw, name_of
@@ -35,7 +36,7 @@ GOOD = {"gram": [[2, 1], [1, 2]], "y": [1, -1], "loss": "hinge", "c_n": 1}
     ],
 )
 def test_bad_input_is_refused_by_name(change, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(Refused, match=cause):
         leave_one_out(**GOOD | change)
 
 

@@ -75,6 +75,8 @@ def _over_cells(function: Any, outputs: Outputs, *arrays: xr.DataArray, **cores:
 
 def _side(summary: xr.Dataset, labels: Mapping[str, Any]) -> dict[str, int]:
     """Positions of the labels. A loss that stands at a single s needs none to be given."""
+    if not isinstance(labels, Mapping):
+        raise Refused(f"Give each side as a dict of labels, such as {{'c_n': 'sqrt(n)'}}, not {labels!r}.")
     found = {dim: position(summary["draws_done"].to_dataset(), dim, value) for dim, value in labels.items()}
     asked = summary["draws_asked"].isel(found) > 0
     if not asked.any():
@@ -103,7 +105,7 @@ def paired_difference(
 
     For example a={"c_n": "sqrt(n)"} and b={"c_n": "n"}. It needs the folder's draws.
     """
-    if isinstance(dir, xr.Dataset):
+    if isinstance(dir, xr.Dataset | xr.DataArray):
         raise Refused("Pairing needs the draws. Give the run folder, not its summary.")
     summary, draws = open_summary(dir), open_draws(dir)
     _check_quantity(summary, quantity)

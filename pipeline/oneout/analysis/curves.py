@@ -19,10 +19,12 @@ Results = str | os.PathLike[str] | xr.Dataset  # a run folder, or its summary
 
 
 def as_summary(source: Results) -> xr.Dataset:
-    if not isinstance(source, xr.Dataset):
+    if isinstance(source, str | os.PathLike):
         return open_summary(source)
-    if "draws_done" not in source or "n" not in source.coords:
-        raise Refused("This Dataset is not a summary. Give a run folder, or what open_summary returns.")
+    if not isinstance(source, xr.Dataset) or "draws_done" not in source or "n" not in source.coords:
+        raise Refused(
+            f"This {type(source).__name__} is not a summary. Give a run folder, or what open_summary returns."
+        )
     return source
 
 

@@ -72,6 +72,9 @@ class Problem(BaseModel):
     def check(self, task: Task) -> None:
         """Raise `ValueError` if the problem cannot serve this task."""
 
+    def check_risks(self, loss: Loss) -> None:
+        """Raise `ValueError` if the true risks under a user's loss would not be accurate."""
+
     @property
     def notices(self) -> tuple[str, ...]:
         return ()

@@ -16,6 +16,7 @@ from oneout.problems.finite import Finite
 from oneout.problems.law import Law, Observed
 
 TEST_SAMPLE = 8192
+_TRIAL_SIZE = 24
 
 
 def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
@@ -29,6 +30,10 @@ def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
     if np.all(np.abs(labels) == 1):
         outputs["classification"] = labels
     return Sample(x.reshape(len(x), -1), outputs)
+
+
+def _same(a: Sample, b: Sample) -> bool:
+    return all(map(np.array_equal, (a.x, *a.y.values()), (b.x, *b.y.values())))
 
 
 def _as_law(sample: Sample, weights: Array) -> Law:
@@ -52,6 +57,21 @@ class Custom(Finite):
         for method in ("kernel", "sample"):
             if not callable(getattr(self.source, method, None)):
                 raise ValueError(f"the object that the factory returns needs a method `{method}`")
+        if self._stream_fault:
+            raise ValueError(f"{self._stream_fault}; `sample` must take all its randomness from `streams`")
+
+    @cached_property
+    def _stream_fault(self) -> str:
+        streams = [Streams.of(0, _TRIAL_SIZE, draw) for draw in (0, 0, 1)]
+        states = [stream.bit_generator.state for stream in streams[0]]
+        try:
+            first, again, other = (self.sample(_TRIAL_SIZE, each) for each in streams)
+        except Exception:  # if it also happens in a real draw, it is recorded there
+            return ""
+        if not _same(first, again):
+            return "one draw gave two different samples"
+        untouched = states == [stream.bit_generator.state for stream in streams[0]]
+        return "two draws gave the same sample" if untouched and _same(first, other) else ""
 
     @property
     def knows_population(self) -> bool:
@@ -73,9 +93,11 @@ class Custom(Finite):
     def reference(self, loss: Loss, sample: Sample | None = None) -> Array:
         if not hasattr(self.source, "reference"):
             return super().reference(loss, sample)
-        return np.asarray(
-            self.source.reference(loss, self.law.nodes if sample is None else sample.x), dtype=float
-        )
+        x = self.law.nodes if sample is None else sample.x
+        best = np.asarray(self.source.reference(loss, x), dtype=float)
+        if best.size not in (1, len(x)):
+            raise ValueError(f"`reference` must give one value for each of {len(x)} points, not {best.shape}")
+        return best.ravel() + np.zeros(len(x))
 
     def moments(self, task: Task) -> float:
         return float(getattr(self.source, "moments", math.inf))

@@ -94,10 +94,17 @@ def expected_loss(loss: Loss, noise: Noise) -> Callable[[Array], Array]:
         return lambda r: loss.value(r, zero)
     if loss.half_curvatures(0) == (1, 1):
         return lambda r: r**2 + noise.sigma**2
-    if loss.growth >= noise.moments:
+    if loss.growth >= noise.moments < math.inf:
         return lambda r: np.full_like(r, math.inf)
     knots = _knots(loss, noise)
-    table = CubicSpline(knots, _convolve(loss, noise, knots))
+    with np.errstate(all="ignore"):
+        risks = _convolve(loss, noise, knots)
+    if not np.isfinite(risks).all():
+        raise ValueError(
+            f"the loss {loss.name} overflows for large p − y, so its mean under the noise cannot be taken. "
+            "It must grow no faster than a power, and be written without overflow (as with np.logaddexp)"
+        )
+    table = CubicSpline(knots, risks)
 
     def look_up(r: Array) -> Array:
         values = table(r)
@@ -108,6 +115,23 @@ def expected_loss(loss: Loss, noise: Noise) -> Callable[[Array], Array]:
     return look_up
 
 
+@lru_cache(maxsize=128)
+def check_expected_loss(loss: Loss, noise: Noise) -> None:
+    """Compare with a finer rule between the knots. A kink that the loss does not list shows there."""
+    if noise.sigma == 0 or loss.growth >= noise.moments < math.inf:
+        return
+    table, knots = expected_loss(loss, noise), _knots(loss, noise)
+    r = (knots[1:] + knots[:-1]) / 2
+    fine = _convolve(loss, noise, r, points=40)
+    scale = fine + fine[np.abs(r) < np.abs(loss.kinks).max(initial=0) + noise.sigma].max()
+    quadrature, interpolation = (np.abs(found - fine) for found in (_convolve(loss, noise, r), table(r)))
+    if np.any(quadrature > 1e-7 * scale) or np.any(interpolation > 1e-4 * scale):
+        raise ValueError(
+            f"the mean of the loss {loss.name} under the noise cannot be taken accurately. "
+            "List in its `kinks` every p − y at which its formula changes, or at which it bends sharply"
+        )
+
+
 def _knots(loss: Loss, noise: Noise) -> Array:
     """Dense within the noise's width of zero and of each kink, and geometric beyond."""
     offsets = noise.sigma * np.sinh(np.arange(-1200, 1201) / 80)
@@ -116,10 +140,10 @@ def _knots(loss: Loss, noise: Noise) -> Array:
     return np.concatenate([k[np.abs(k[:, None] - centres).argmin(axis=1) == i] for i, k in enumerate(own)])
 
 
-def _convolve(loss: Loss, noise: Noise, r: Array) -> Array:
+def _convolve(loss: Loss, noise: Noise, r: Array, points: int = 20) -> Array:
     """∫ L(r, e) density(e) de by double-exponential rules, split wherever the integrand is not analytic."""
-    step = 1 / 20
-    t = np.arange(-80, 81) * step
+    step = 1 / points
+    t = np.arange(-4 * points, 4 * points + 1) * step
     u, du = math.pi / 2 * np.sinh(t), math.pi / 2 * np.cosh(t) * step
     edges = (0.0, -noise.reach, noise.reach) if noise.reach < math.inf else (0.0, -4.0, 4.0)
     cuts = np.sort([(r - k) / noise.sigma for k in loss.kinks] + [np.full_like(r, e) for e in edges], axis=0)

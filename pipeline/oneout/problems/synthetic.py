@@ -14,7 +14,7 @@ from oneout.errors import NotApplicable
 from oneout.losses import Loss, Task
 from oneout.problems.base import Problem, Sample, Streams
 from oneout.problems.law import Labels, Law, Noisy
-from oneout.problems.noise import NOISES, Noise, expected_loss
+from oneout.problems.noise import NOISES, Noise, check_expected_loss, expected_loss
 
 
 class Synthetic(Problem):
@@ -82,6 +82,10 @@ class Synthetic(Problem):
     def check(self, task: Task) -> None:
         if self.margin:
             self.law.response(task)
+
+    def check_risks(self, loss: Loss) -> None:
+        if loss.task == "regression":
+            check_expected_loss(loss, self._noise)
 
     def reference(self, loss: Loss, sample: Sample | None = None) -> Array:
         truth = self.law.response("regression").mean if sample is None else sample.truth

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from oneout.arrays import Array, Indices
-from oneout.errors import NotCertified
+from oneout.errors import NotCertified, Refused
 from oneout.losses import Hinge, Loss
 from oneout.solver import ridge
 from oneout.solver.chord import Chord
@@ -67,7 +67,7 @@ def _check_weights(loss: Loss, weights: Sequence[float]) -> None:
     if not all(weight > 0 for weight in weights):
         raise ValueError(f"Weights must be positive, not {list(weights)}.")
     if math.inf in weights and not loss.has_hard_margin:
-        raise ValueError(f"c_n = inf is the hard-margin machine and needs the hinge loss, not {loss.name}.")
+        raise Refused(f"c_n = inf is the hard-margin machine and needs the hinge loss, not {loss.name}.")
 
 
 def _closed_forms(design: Design, y: Array, loss: Loss, weights: list[float]) -> dict[float, Fit]:

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 from scipy.linalg import eigh, lapack
 
 from oneout.arrays import Array
-from oneout.errors import NotCertified
-from oneout.losses import Loss, make_loss
+from oneout.errors import NotCertified, Refused
+from oneout.losses import Loss, checked, make_loss
 from oneout.solver.design import Design, distinct_rows
 from oneout.solver.fit import Fit
 from oneout.solver.gram import EPS
@@ -32,22 +32,22 @@ def leave_one_out(
     on the other points. `c_n=math.inf` with the hinge loss is the hard-margin machine.
     `check_gram=False` skips the tests of symmetry and definiteness.
 
-    Raises `ValueError` for bad input, and `NotCertified` if some prediction cannot be shown to lie
+    Raises `Refused` for bad input, and `NotCertified` if some prediction cannot be shown to lie
     within 1e-6·max(1, largest prediction) of the exact one.
     """
     chosen = _loss(loss, s, epsilon)
     matrix, targets = _real("gram", gram), _real("y", y)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise ValueError(f"gram must be a square matrix with at least one row, not of shape {matrix.shape}.")
+        raise Refused(f"gram must be a square matrix with at least one row, not of shape {matrix.shape}.")
     if targets.shape != (len(matrix),):
-        raise ValueError(f"y must have shape ({len(matrix)},) to match gram, not {targets.shape}.")
+        raise Refused(f"y must have shape ({len(matrix)},) to match gram, not {targets.shape}.")
     _require_finite("y", targets)
     if chosen.task == "classification" and np.any(np.abs(targets) != 1):
         odd = targets[np.abs(targets) != 1][0]
-        raise ValueError(f"The loss {chosen.name} needs labels −1 and +1, but y holds {odd:g}.")
+        raise Refused(f"The loss {chosen.name} needs labels −1 and +1, but y holds {odd:g}.")
     weight = _real("c_n", c_n)
     if weight.ndim or not weight > 0:
-        raise ValueError(f"c_n must be a positive number, not {c_n}.")
+        raise Refused(f"c_n must be a positive number, not {c_n}.")
     if check_gram:
         _require_finite("gram", matrix)
         matrix = _semidefinite(_symmetric(matrix))
@@ -60,11 +60,11 @@ def leave_one_out(
 def _loss(loss: str | Loss | type[Loss], s: float | None, epsilon: float) -> Loss:
     if isinstance(loss, Loss):
         if s not in (None, loss.s) or epsilon not in (0, loss.epsilon):
-            raise ValueError("s and epsilon differ from those of the loss object; give them in one place.")
-        return loss
+            raise Refused("s and epsilon differ from those of the loss object; give them in one place.")
+        return checked(loss)
     if isinstance(loss, str) or (isinstance(loss, type) and issubclass(loss, Loss)):
         return make_loss(loss, s, epsilon)
-    raise ValueError(f"loss must be a name or a Loss, not {loss!r}.")
+    raise Refused(f"loss must be a name or a Loss, not {loss!r}.")
 
 
 def _real(name: str, values: ArrayLike) -> Array:
@@ -73,13 +73,13 @@ def _real(name: str, values: ArrayLike) -> Array:
             raise TypeError("it has complex or masked entries")
         return np.asarray(values, float)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold real numbers: {error}.") from None
+        raise Refused(f"{name} must hold real numbers: {error}.") from None
 
 
 def _require_finite(name: str, values: Array) -> None:
     if not np.isfinite(values).all():
         place = np.argwhere(~np.isfinite(values))[0].tolist()
-        raise ValueError(f"{name} must be finite, but holds NaN or infinity at index {place}.")
+        raise Refused(f"{name} must be finite, but holds NaN or infinity at index {place}.")
 
 
 def _symmetric(matrix: Array) -> Array:
@@ -88,9 +88,7 @@ def _symmetric(matrix: Array) -> Array:
     skew = np.abs(matrix - matrix.T)
     if skew.max() > 16 * SINGLE * np.abs(matrix).max():
         i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise ValueError(
-            f"gram is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ by {skew.max():g}."
-        )
+        raise Refused(f"gram is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ by {skew.max():g}.")
     return (matrix + matrix.T) / 2
 
 
@@ -103,7 +101,7 @@ def _semidefinite(matrix: Array) -> Array:
         return matrix
     eigenvalues, vectors = eigh(matrix, check_finite=False)
     if eigenvalues[0] < -8 * SINGLE * size:
-        raise ValueError(
+        raise Refused(
             f"gram is not positive semidefinite: its eigenvalues run from {eigenvalues[0]:.3g} to "
             f"{eigenvalues[-1]:.3g}. If it comes from distances, subtract inputs before squaring."
         )

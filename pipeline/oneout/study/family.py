@@ -68,7 +68,8 @@ class Family:
         parameters = inspect.signature(plugin.value).parameters.values()
         open_ended = dict.fromkeys(given) if any(p.kind is p.VAR_KEYWORD for p in parameters) else {}
         named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-        return open_ended | named | {"intercept": False}
+        self._takes_intercept = "intercept" in named
+        return open_ended | {"intercept": False} | named
 
     def _is_sweep(self, key: str, value: Any) -> bool:
         if key == "features" and not self._factory:  # one value is itself a list
@@ -146,7 +147,7 @@ class Family:
             if callable(arguments.get("kernel")) and "bandwidth" in arguments:
                 raise Invalid("problem.bandwidth", "applies to built-in kernels; set it inside your own")
             return validated(PROBLEMS[self.identity], arguments, "problem.")
-        intercept = arguments.pop("intercept", False)
+        intercept = False if self._takes_intercept else arguments.pop("intercept", False)
         with at_key("problem.name"):
             source = call(self._factory, **arguments)
         return validated(Custom, {"source": source, "intercept": intercept}, "problem.")

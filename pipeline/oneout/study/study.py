@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import tomli_w
 from oneout.bounds import BOUNDS, Bound, Setting
 from oneout.errors import suggest
 from oneout.layout import QUANTITIES, Layout, Slot
+from oneout.losses import is_built_in
 from oneout.problems import Problem
 from oneout.study import keys
 from oneout.study.family import Family
@@ -127,13 +128,16 @@ class Study:
     def check_problems(self) -> list[str]:
         """Build each problem, refuse one that cannot serve the grid, and give what the user should know."""
         notices: dict[str, None] = {}
-        tasks = sorted({machine.loss.task for machine in self.machines.values()})
+        losses = dict.fromkeys(machine.loss for machine in self.machines.values())
         hard = any(formula.canonical == "inf" for formula in self._machines.formulas)
         for sample in self.samples:
             problem = self.problem(sample)
             with at_key("problem"):
-                for task in tasks:
+                for task in sorted({loss.task for loss in losses}):
                     problem.check(task)
+            with at_key("grid.loss"):
+                for loss in filterfalse(is_built_in, losses):
+                    problem.check_risks(loss)
             if hard and not problem.separable:
                 raise Invalid(
                     "grid.c_n",
