@@ -25,8 +25,8 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import SVC, SVR, LinearSVC
 from threadpoolctl import threadpool_limits
 
-from oneout.kernels import Delta, ExponentialKernel, Gaussian
-from oneout.losses import make_loss
+from oneout.model.kernels import Delta, ExponentialKernel, Gaussian
+from oneout.model.losses import make_loss
 from oneout.solver import Design, Fit, leave_one_out, solve
 
 PEERED = [("hinge", 1), ("hinge", 2), ("absolute", 1), ("logistic", 1)]

@@ -21,12 +21,12 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from oneout import measure
-from oneout.bounds import Bound
 from oneout.layout import POPULATION
 from oneout.measure import TestedDraw
 from oneout.solver import Design
 from oneout.study import load_study, shipped_studies
 from oneout.sweep.tasks import DrawTask, FactsTask, Known
+from oneout.theory import Bound
 
 ONEOUT = [sys.executable, "-m", "oneout"]
 SIZES = [32, 64, 128, 256, 512]

@@ -4,11 +4,11 @@ from itertools import product
 
 import numpy as np
 
-from oneout.bounds import BOUNDS, Setting
 from oneout.errors import NotApplicable
 from oneout.measure import Request, measure
 from oneout.measure import TestedDraw as Draw
 from oneout.problems import Custom, Sample
+from oneout.theory import BOUNDS, Setting
 
 
 class Points:

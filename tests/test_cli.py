@@ -6,11 +6,11 @@ import pytest
 from typer.testing import CliRunner
 
 import oneout
-from oneout.bounds import BOUNDS
 from oneout.cli.commands import app
-from oneout.losses import LOSSES
+from oneout.model.losses import LOSSES
 from oneout.problems import PROBLEMS
 from oneout.sweep import plan
+from oneout.theory import BOUNDS
 
 
 def invoke(*arguments):

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import oneout
-from oneout.bounds import BOUNDS
 from oneout.layout import QUANTITIES
 from oneout.problems import PROBLEMS
 from oneout.study import load_study
+from oneout.theory import BOUNDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/**/README.md"))]

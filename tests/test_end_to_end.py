@@ -10,8 +10,8 @@ from scipy.stats import binom
 
 import oneout
 from oneout import measure
-from oneout.bounds import BOUNDS
-from oneout.losses import LOSSES
+from oneout.model.losses import LOSSES
+from oneout.theory import BOUNDS
 
 STUDIES = Path(__file__).parents[1] / "studies"
 PLUGINS = """

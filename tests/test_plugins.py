@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 
 import oneout
-from oneout.losses import LOSSES, make_loss
-from oneout.probing import check_loss, measured_growth
+from oneout.model.losses import LOSSES, make_loss
+from oneout.model.probing import check_loss, measured_growth
 
 SOURCE = """
 import numpy as np

@@ -8,8 +8,8 @@ from findings import HERE, Finding, summary_of
 from make import pages
 
 import oneout
-from oneout.bounds import BOUNDS
 from oneout.study import load_study
+from oneout.theory import BOUNDS
 
 STUDIES = sorted({study for claim in CLAIMS for study in claim.studies})
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from oneout.bounds import Bound, Setting
 from oneout.errors import NotApplicable
 from oneout.problems import Problem
 from oneout.problems.optimum import predicted_squared_risk
+from oneout.theory import Bound, Setting
 
 SCALES = np.logspace(-6, 1, 57)  # the λ at which D_λ and M_λ are recorded
 LISTED_EIGENVALUES = 512

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.bounds import Bound, Setting
-from oneout.bounds.fits import BallFits, Draw, Fits
 from oneout.errors import NotApplicable
 from oneout.problems import Problem, Streams
 from oneout.problems.law import Law
 from oneout.solver import Fit, solve
 from oneout.solver.ball import minimise_in_ball
+from oneout.theory import Bound, Setting
+from oneout.theory.fits import BallFits, Draw, Fits
 
 Columns = dict[str, Array]  # name → one value for each draw
 

@@ -11,18 +11,18 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from oneout.arrays import Array
-from oneout.bounds import Setting
-from oneout.bounds.fits import certified
 from oneout.errors import Refused, suggest
 from oneout.facts import bound_facts, population_facts
+from oneout.formula import Formula
 from oneout.layout import Layout
 from oneout.measure import Request, TestedDraw, fit_in_ball, measure
 from oneout.solver import Fit
 from oneout.store import RunFolder
 from oneout.study import stored_study
-from oneout.study.formula import Formula
 from oneout.study.identity import differences
 from oneout.study.keys import spelled
+from oneout.theory import Setting
+from oneout.theory.fits import certified
 
 
 @dataclass(frozen=True)

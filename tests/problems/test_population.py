@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, stats
 
 from oneout.files import Attachment
-from oneout.losses import LOSSES, make_loss
+from oneout.model.losses import LOSSES, make_loss
 from oneout.problems import PROBLEMS, Streams
 from oneout.problems.noise import NOISES, expected_loss
 from oneout.problems.optimum import regularised_risk

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from oneout import kernels
-from oneout.losses import Loss, make_loss
+from oneout.model import kernels
+from oneout.model.losses import Loss, make_loss
 from oneout.solver import Design, Fit, fit_only, solve
 
 LOSSES = [make_loss(name) for name in ("squared", "huber", "modified_huber", "logistic", "exponential")]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from oneout.errors import NotCertified
-from oneout.kernels import Gaussian
-from oneout.losses import Hinge, make_loss
+from oneout.model.kernels import Gaussian
+from oneout.model.losses import Hinge, make_loss
 from oneout.solver import Design, fit_only, leave_one_out, solve
 from solver.samples import COMMON, LOSSES, assert_matches_refits, draw, fitted, name_of
 

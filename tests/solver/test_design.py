@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from oneout.kernels import Gaussian
-from oneout.losses import make_loss
+from oneout.model.kernels import Gaussian
+from oneout.model.losses import make_loss
 from oneout.solver import Design, design, solve
 from oneout.solver.gram import Dense, Factored
 from oneout.solver.sample import Groups

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oneout.losses import Hinge, Loss, make_loss
+from oneout.model.losses import Hinge, Loss, make_loss
 from oneout.solver import Design, leave_one_out
 from solver.samples import COMMON, LOSSES, PROBLEMS, Pinball, assert_matches_refits, draw, fitted, name_of
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from oneout.errors import Refused
-from oneout.losses import Hinge
+from oneout.model.losses import Hinge
 from oneout.solver import leave_one_out
 from solver.samples import COMMON, draw, name_of
 

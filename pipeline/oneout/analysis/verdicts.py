@@ -108,6 +108,6 @@ def _least_share(hits: int, count: int, level: float) -> float:
 
 
 def _linearised(name: str) -> Any:
-    from oneout.bounds import BOUNDS  # brings in the solver, which reading results does not otherwise need
+    from oneout.theory import BOUNDS  # brings in the solver, which reading results does not otherwise need
 
     return BOUNDS[name].linearise

@@ -2,12 +2,12 @@
 
 import inspect
 
-from oneout.bounds import BOUNDS
 from oneout.cli.display import show_table
-from oneout.kernels import KERNELS
-from oneout.losses import LOSSES
+from oneout.model.kernels import KERNELS
+from oneout.model.losses import LOSSES
 from oneout.problems import PROBLEMS
 from oneout.study import shipped_studies
+from oneout.theory import BOUNDS
 
 _KINDS = {
     "draw": "on every draw",

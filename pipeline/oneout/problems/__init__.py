@@ -1,12 +1,13 @@
 """Problems: laws of (x, y) with a kernel. Each says what the bounds need to know of its population."""
 
 from oneout.problems.atoms import Atoms
-from oneout.problems.base import Problem, Sample, Streams
+from oneout.problems.base import Problem
 from oneout.problems.cube import Cube
 from oneout.problems.custom import Custom
 from oneout.problems.dataset import Dataset
 from oneout.problems.exponential import ExponentialProblem
 from oneout.problems.linear import LinearProblem
+from oneout.problems.sample import Sample, Streams
 from oneout.problems.splines import CosineSplineProblem, PeriodicSplineProblem
 
 PROBLEMS: dict[str, type[Problem]] = {

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from oneout.arrays import Array
-from oneout.kernels import Delta, Kernel
+from oneout.model.kernels import Delta, Kernel
 from oneout.problems.spectrum import Spectrum
 from oneout.problems.synthetic import Synthetic
 

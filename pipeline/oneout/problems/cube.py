@@ -11,7 +11,7 @@ from pydantic import Field
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.kernels import Kernel, make_kernel
+from oneout.model.kernels import Kernel, make_kernel
 from oneout.problems.synthetic import Synthetic
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.kernels import FromFunction, Kernel
-from oneout.losses import Loss, Task
-from oneout.problems.base import Sample, Streams
+from oneout.model.kernels import FromFunction, Kernel
+from oneout.model.losses import Loss, Task
 from oneout.problems.finite import Finite
 from oneout.problems.law import Law, Observed
+from oneout.problems.sample import Sample, Streams
 
 TEST_SAMPLE = 8192
 _TRIAL_SIZE = 24

@@ -9,13 +9,13 @@ import numpy as np
 from pydantic import Field, InstanceOf
 
 from oneout.arrays import Array, Indices
+from oneout.data import Table, read_table
 from oneout.files import Attachment
-from oneout.kernels import Kernel, make_kernel
-from oneout.losses import Loss, Task
-from oneout.problems.base import Sample, Streams
+from oneout.model.kernels import Kernel, make_kernel
+from oneout.model.losses import Loss, Task
 from oneout.problems.finite import Finite, pooled_minimisers
 from oneout.problems.law import Law, Observed
-from oneout.tables import Table, read_table
+from oneout.problems.sample import Sample, Streams
 
 
 class Dataset(Finite):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.kernels import ExponentialKernel, Kernel
+from oneout.model.kernels import ExponentialKernel, Kernel
 from oneout.problems.cube import gauss_rule
 from oneout.problems.synthetic import Synthetic
 

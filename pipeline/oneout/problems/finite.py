@@ -7,8 +7,9 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
-from oneout.losses import FAR, Hinge, Loss
-from oneout.problems.base import Problem, Sample
+from oneout.model.losses import FAR, Hinge, Loss
+from oneout.problems.base import Problem
+from oneout.problems.sample import Sample
 from oneout.solver import Design, fit_only
 
 _LARGEST_SEPARABILITY_CHECK = 4096

@@ -7,7 +7,7 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.losses import Loss, Task
+from oneout.model.losses import Loss, Task
 from oneout.problems.noise import Noise, expected_loss
 
 _ONE: Any = np.float64(1)

@@ -14,10 +14,10 @@ from pydantic import Field
 from scipy.special import betaincc, logsumexp
 
 from oneout.arrays import Array
-from oneout.kernels import Kernel, Linear
-from oneout.losses import Task
-from oneout.problems.base import Sample
+from oneout.model.kernels import Kernel, Linear
+from oneout.model.losses import Task
 from oneout.problems.law import Law
+from oneout.problems.sample import Sample
 from oneout.problems.synthetic import Synthetic
 from oneout.solver import Design
 

@@ -11,7 +11,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import expit, poch
 
 from oneout.arrays import Array
-from oneout.losses import Loss
+from oneout.model.losses import Loss
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.losses import Loss
+from oneout.model.losses import Loss
 from oneout.problems.base import Problem
 
 

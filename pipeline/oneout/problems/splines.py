@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from oneout.arrays import Array
-from oneout.kernels import CosineSpline, Kernel, PeriodicSpline
+from oneout.model.kernels import CosineSpline, Kernel, PeriodicSpline
 from oneout.problems.spectrum import Spectrum
 from oneout.problems.synthetic import Synthetic
 

@@ -11,10 +11,11 @@ from scipy.special import expit
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.losses import Loss, Task
-from oneout.problems.base import Problem, Sample, Streams
+from oneout.model.losses import Loss, Task
+from oneout.problems.base import Problem
 from oneout.problems.law import Labels, Law, Noisy
 from oneout.problems.noise import NOISES, Noise, check_expected_loss, expected_loss
+from oneout.problems.sample import Sample, Streams
 
 
 class Synthetic(Problem):

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from oneout.arrays import Array, Indices
-from oneout.losses import POWER
+from oneout.model.losses import POWER
 from oneout.solver.block import settle
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.forces import Numbers, forces, project, total_gap

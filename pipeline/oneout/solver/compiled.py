@@ -16,7 +16,7 @@ def _digest(content: bytes) -> str:
 
 
 _HERE = Path(__file__).parent
-_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "losses.py"]
+_SOURCES = [*sorted(_HERE.rglob("*.py")), _HERE.parent / "model" / "losses.py"]
 _STAMP = _digest(b"".join(path.read_bytes() for path in _SOURCES))
 
 
@@ -28,7 +28,7 @@ class _Cache(FunctionCache):
 
     def _select(self, signature: Any, context: Any) -> None:
         variant = _digest(repr((signature, context.codegen().magic_tuple())).encode())
-        name = f"{self._impl.filename_base}.{variant}"
+        name = f"{self._impl.filename_base}.{_STAMP}.{variant}"
         self._cache_file = IndexDataCacheFile(self._cache_path, name, _STAMP)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.losses import POWER, Form, Loss
+from oneout.model.losses import POWER, Form, Loss
 from oneout.solver import forces
 
 

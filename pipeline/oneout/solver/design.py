@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from oneout.arrays import Array, Indices
-from oneout.kernels import Kernel
+from oneout.model.kernels import Kernel
 from oneout.solver.gram import Dense, Factored, Gram, panels
 from oneout.solver.lowrank import SMALLEST, pivoted_cholesky
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.losses import Loss
+from oneout.model.losses import Loss
 
 TOLERANCE = 1e-6
 

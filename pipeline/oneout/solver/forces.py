@@ -12,7 +12,7 @@ from numba import float64, int64
 from numba.extending import intrinsic
 
 from oneout.arrays import Array
-from oneout.losses import LOGISTIC, POWER
+from oneout.model.losses import LOGISTIC, POWER
 from oneout.solver.compiled import compiled, scalar
 
 Numbers = tuple[float, ...]

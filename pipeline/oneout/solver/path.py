@@ -8,7 +8,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified, Refused
-from oneout.losses import Hinge, Loss
+from oneout.model.losses import Hinge, Loss
 from oneout.solver import ridge
 from oneout.solver.chord import Chord
 from oneout.solver.curve import Curve, curve_of

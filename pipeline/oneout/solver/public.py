@@ -6,7 +6,7 @@ from scipy.linalg import eigh, lapack
 
 from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
-from oneout.losses import Loss, checked, make_loss
+from oneout.model.losses import Loss, checked, make_loss
 from oneout.solver.design import Design, distinct_rows
 from oneout.solver.fit import Fit
 from oneout.solver.gram import EPS

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import blas, eigh, lapack
 
 from oneout.arrays import Array
-from oneout.losses import Loss
+from oneout.model.losses import Loss
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.gram import EPS, Dense, Factored, cholesky, panels, stiffened

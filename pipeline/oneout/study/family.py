@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from oneout.data import MAX_BYTES
 from oneout.errors import suggest
+from oneout.formula import Formula
 from oneout.problems import PROBLEMS, Custom, Problem
-from oneout.study.formula import Formula
 from oneout.study.keys import Invalid, at_key, known_keys, spelled, validated
 from oneout.study.plugins import Files, call, is_reference, made
-from oneout.tables import MAX_BYTES
 
 _NAMES = ("noise_law", "labels", "inputs", "kernel", "missing")  # whose values are forgiven their spelling
 _RESERVED = ("loss", "s", "c_n", "radius", "n", "epsilon", "draw", "bound", "lam", "index")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import product
 
 from oneout.errors import suggest
-from oneout.losses import LOSSES, Loss, make_loss
-from oneout.study.formula import Formula
+from oneout.formula import Formula
+from oneout.model.losses import LOSSES, Loss, make_loss
 from oneout.study.keys import Grid, Invalid, at_key, spelled
 from oneout.study.plugins import Files, is_reference, made
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from oneout.data import decode
 from oneout.errors import Refused, suggest
 from oneout.study.keys import MAX_FILE_BYTES, plain, spelled
 from oneout.study.plugins import read_limited
 from oneout.study.study import Study
-from oneout.tables import decode
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 

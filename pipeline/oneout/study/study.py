@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from oneout.bounds import BOUNDS, Bound, Setting
 from oneout.errors import suggest
+from oneout.formula import Formula
 from oneout.layout import QUANTITIES, Layout, Slot
-from oneout.losses import is_built_in
+from oneout.model.losses import is_built_in
 from oneout.problems import Problem
 from oneout.study import keys
 from oneout.study.family import Family
-from oneout.study.formula import Formula
 from oneout.study.identity import Identity, stream_fingerprint
 from oneout.study.keys import Grid, Invalid, Top, at_key, known_keys, spelled, validated
 from oneout.study.machines import Machines
 from oneout.study.plugins import Files, is_reference, made
+from oneout.theory import BOUNDS, Bound, Setting
 
 
 class Study:

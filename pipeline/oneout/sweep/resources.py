@@ -10,8 +10,8 @@ from typing import Any
 from distributed import get_worker
 from threadpoolctl import ThreadpoolController
 
-from oneout.bounds import Setting
 from oneout.problems import Problem
+from oneout.theory import Setting
 
 WORKER_BYTES = 400_000_000  # Python, the libraries and a problem's population
 

@@ -1,0 +1,1 @@
+"""What a machine is made of: a loss and a kernel."""
