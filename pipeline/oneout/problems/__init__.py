@@ -6,6 +6,7 @@ from oneout.problems.cube import Cube
 from oneout.problems.custom import Custom
 from oneout.problems.dataset import Dataset
 from oneout.problems.exponential import ExponentialProblem
+from oneout.problems.facts import RiskFacts, Traits
 from oneout.problems.linear import LinearProblem
 from oneout.problems.sample import Sample, Streams
 from oneout.problems.splines import CosineSplineProblem, PeriodicSplineProblem
@@ -20,4 +21,4 @@ PROBLEMS: dict[str, type[Problem]] = {
     "dataset": Dataset,
 }
 
-__all__ = ["PROBLEMS", "Custom", "Problem", "Sample", "Streams"]
+__all__ = ["PROBLEMS", "Custom", "Problem", "RiskFacts", "Sample", "Streams", "Traits"]

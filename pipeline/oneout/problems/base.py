@@ -12,6 +12,7 @@ from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.model.kernels import Kernel, WithIntercept
 from oneout.model.losses import Loss, Task
+from oneout.problems.facts import RiskFacts, Traits
 from oneout.problems.law import Law
 from oneout.problems.sample import Sample, Streams
 from oneout.problems.spectrum import Spectrum
@@ -53,7 +54,20 @@ class Problem(BaseModel):
     def notices(self) -> tuple[str, ...]:
         return ()
 
+    def traits(self, loss: Loss) -> Traits:
+        finite = self.support_size < math.inf
+        return Traits(bounded_kernel=finite, bounded_outputs=finite or loss.task == "classification")
+
     # Risks
+
+    def facts(self, loss: Loss) -> RiskFacts:
+        def risk(predictions: Callable[[], Array]) -> float:
+            try:
+                return float(self.law.risk(loss, predictions()))
+            except NotApplicable:
+                return math.nan
+
+        return RiskFacts(risk(lambda: self.reference(loss)), risk(lambda: np.zeros(len(self.law.nodes))))
 
     @property
     def law(self) -> Law:

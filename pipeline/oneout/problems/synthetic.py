@@ -11,8 +11,9 @@ from scipy.special import expit
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.model.losses import Loss, Task
+from oneout.model.losses import Exponential, Hinge, Logistic, Loss, ModifiedHuber, Task, is_built_in
 from oneout.problems.base import Problem
+from oneout.problems.facts import Traits
 from oneout.problems.law import Labels, Law, Noisy
 from oneout.problems.noise import NOISES, Noise, check_expected_loss, expected_loss
 from oneout.problems.sample import Sample, Streams
@@ -106,11 +107,28 @@ class Synthetic(Problem):
         return self.noise**2
 
     @property
-    def separable(self) -> bool:
+    def _target_in_space(self) -> bool:
         try:
-            return self.labels == "sign" and self.flip == 0 and self.target_norm > 0
+            return self.target_norm > 0
         except NotApplicable:
             return False
+
+    def traits(self, loss: Loss) -> Traits:
+        if loss.task == "regression":
+            target_is_best = is_built_in(loss)  # those are even, as the noise is
+        elif self.labels == "sigmoid":  # the best prediction is a multiple of the log odds
+            target_is_best = self.flip == 0 and type(loss) in (Logistic, Exponential)
+        else:  # f*/margin loses nothing
+            target_is_best = self.flip == 0 and self.margin > 0 and type(loss) in (Hinge, ModifiedHuber)
+        return Traits(
+            well_specified=target_is_best and self._target_in_space,
+            bounded_kernel=self.kernel_moment(math.inf) < math.inf,
+            bounded_outputs=loss.task == "classification" or self._noise.sup < math.inf,
+        )
+
+    @property
+    def separable(self) -> bool:
+        return self.labels == "sign" and self.flip == 0 and self._target_in_space
 
     def separator_norm_squared(self, sample: Sample) -> float:
         assert sample.truth is not None
