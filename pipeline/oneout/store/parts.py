@@ -10,7 +10,8 @@ import json
 import sys
 import time
 import uuid
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _CHUNK_VALUES = 2**17
 
 Facts = dict[str, dict[str, Any]]  # cell → key → what is known
 Failures = dict[tuple[str, int], str]  # (cell, draw) → reason
+Gaps = dict[tuple[str, str, int], str]  # (cell, column, draw) → reason
 
 
 class Damaged(Exception):
@@ -40,6 +42,7 @@ class Block:
     draws: Indices
     values: Array
     failures: Failures
+    gaps: Gaps = field(default_factory=dict)  # why a column has no value on a draw that is otherwise done
 
 
 def _digest(metadata: bytes) -> str:
@@ -54,7 +57,10 @@ def stage(staging: Path, content: Block | Facts, origin: dict[str, Any]) -> Path
         values = np.concatenate([np.ones_like(content.values[:, :1]), content.values], axis=1)
         failures = [[cell, draw, reason] for (cell, draw), reason in content.failures.items()]
         record |= {"cells": content.cells, "columns": content.columns, "draws": content.draws.tolist()}
-        record |= {"failures": failures}
+        gaps = defaultdict(list)
+        for (cell, column, draw), reason in content.gaps.items():
+            gaps[cell, column, reason].append(draw)
+        record |= {"failures": failures, "gaps": [[*where, draws] for where, draws in gaps.items()]}
     else:
         values = np.ones((1, 1, 1))
         record |= {"facts": content}
