@@ -86,3 +86,9 @@ def test_interpolation_norm_is_at_most_the_norm_also_when_ill_conditioned():
 def test_bad_matrices_are_named(gram, lam, cause):
     with pytest.raises(ValueError, match=cause):
         oneout.effective_dimension(gram, lam)
+
+
+def test_the_polynomial_kernel_takes_a_degree():
+    x = np.array([[2.0]])
+    assert kernels.make_kernel("polynomial", 1.0)(x, x) == 5**3
+    assert kernels.make_kernel("polynomial", 1.0, degree=2)(x, x) == 5**2

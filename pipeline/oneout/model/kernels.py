@@ -231,6 +231,10 @@ KERNELS: dict[str, Callable[..., Kernel]] = {
 }
 
 
-def make_kernel(kind: str | Callable[[Array, Array], Array], bandwidth: float) -> Kernel:
-    """A built-in kernel by name, or a user's function."""
-    return KERNELS[kind](bandwidth) if isinstance(kind, str) else FromFunction(kind)
+def make_kernel(
+    kind: str | Callable[[Array, Array], Array], bandwidth: float, degree: int = Polynomial.degree
+) -> Kernel:
+    """A built-in kernel by name, or a user's function. Only the polynomial kernel has a degree."""
+    if not isinstance(kind, str):
+        return FromFunction(kind)
+    return Polynomial(bandwidth, degree) if kind == "polynomial" else KERNELS[kind](bandwidth)

@@ -1,0 +1,133 @@
+"""Time a task under the working tree and under the release, in turns, each in a process of its own.
+
+    def ridge(n):                  # sent as source, so it makes its own imports; this part is not timed
+        import numpy as np, oneout
+        gram, y = np.eye(n), np.ones(n)
+        return lambda: oneout.leave_one_out(gram, y, loss="squared", c_n=n)
+
+    now, release = compare(ridge, 1024)
+    print(release.seconds / now.seconds, now.peak_gb)
+
+A task may import the modules beside this one, and the modules of `MOVED` under their present names.
+"""
+
+import atexit
+import importlib
+import inspect
+import io
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import textwrap
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import NamedTuple
+
+COMMIT = "9632c4f"
+ROOT = Path(__file__).resolve().parent.parent
+MOVED = {"oneout.model.kernels": "oneout.kernels", "oneout.model.losses": "oneout.losses"}
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+Task = Callable[..., Callable[[], object]]
+
+
+class Timing(NamedTuple):
+    seconds: float  # of processor time
+    peak_gb: float  # of the whole process, during the timed call (Linux only)
+
+
+def release_path() -> Path:
+    """The folder to put on PYTHONPATH for the release. It is taken from git on first use."""
+    folder = ROOT / "build" / "release"
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", COMMIT], cwd=ROOT)
+        folder.parent.mkdir(exist_ok=True)
+        unfinished = Path(mkdtemp(dir=folder.parent))
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(unfinished, filter="data")
+        unfinished.rename(folder)
+    return folder / "pipeline"
+
+
+def environment(released: bool) -> dict[str, str]:
+    """For a subprocess, such as `python -m oneout`, that runs one version on one BLAS thread."""
+    package = release_path() if released else ROOT / "pipeline"
+    path = [str(package), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(path)}
+
+
+class Version:
+    """A process that has imported one version, and holds one prepared task."""
+
+    def __init__(self, released: bool) -> None:
+        command = [sys.executable, __file__, *(["released"] if released else [])]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment(released))
+        atexit.register(self.process.communicate)
+
+    def prepare(self, task: Task, *arguments: object) -> None:
+        self._ask((textwrap.dedent(inspect.getsource(task)), task.__name__, arguments))
+
+    def run(self) -> Timing:
+        return Timing(*self._ask(None))
+
+    def _ask(self, request: object) -> tuple:
+        pickle.dump(request, self.process.stdin)
+        self.process.stdin.flush()
+        return pickle.load(self.process.stdout)
+
+
+@cache
+def version(released: bool) -> Version:
+    return Version(released)
+
+
+def measure(task: Task, *arguments: object, released: bool = False, repeats: int = 3) -> Timing:
+    """The best run of `task(*arguments)()` under one version."""
+    version(released).prepare(task, *arguments)
+    return min(version(released).run() for _ in range(repeats))
+
+
+def compare(task: Task, *arguments: object, repeats: int = 3) -> tuple[Timing, Timing]:
+    """The best run under the working tree and under the release.
+
+    The first call of a compiled routine loads or compiles it. With one repeat, run a small task first.
+    """
+    both = version(False), version(True)
+    for each in both:
+        each.prepare(task, *arguments)
+    now, release = zip(*([each.run() for each in both] for _ in range(repeats)), strict=True)
+    return min(now), min(release)
+
+
+def _timed(call: Callable[[], object]) -> tuple[float, float]:
+    Path("/proc/self/clear_refs").write_text("5")  # forget the earlier peak
+    start = time.process_time()
+    call()
+    seconds = time.process_time() - start
+    kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return seconds, int(kilobytes) * 1024 / 1e9
+
+
+def _serve(released: bool) -> None:
+    replies = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)  # what a task prints must not mix with the replies
+    for present, former in MOVED.items() if released else ():
+        sys.modules[present] = importlib.import_module(former)
+    call = None
+    while sys.stdin.buffer.peek(1):
+        if request := pickle.load(sys.stdin.buffer):
+            source, name, arguments = request
+            call, names = None, {}  # the last task's arrays are freed first
+            exec(source, names)
+            call = names[name](*arguments)
+        pickle.dump(() if request else _timed(call), replies)
+
+
+if __name__ == "__main__":
+    _serve(released=len(sys.argv) > 1)
