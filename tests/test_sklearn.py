@@ -1,0 +1,114 @@
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.exceptions import FitFailedWarning
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.utils.estimator_checks import check_estimator
+
+import oneout
+from oneout.sklearn import KernelClassifierCV, KernelRegressorCV
+
+
+def sample(n, dimension=2):
+    random = np.random.default_rng(n)
+    x = random.normal(size=(n, dimension))
+    return x, np.sin(2 * x[:, 0]) + 0.3 * random.normal(size=n)
+
+
+@pytest.mark.parametrize("kind", [KernelRegressorCV, KernelClassifierCV])
+def test_scikit_learns_own_checks_pass(kind):
+    check_estimator(kind(Cs=[0.1, 10]), on_skip=None)
+
+
+def test_the_regressor_is_kernel_ridge_refitted_without_each_row():
+    (x, y), new, weights = sample(25), sample(5)[0], [0.1, 10, 1000]
+    found = KernelRegressorCV(bandwidth=0.5, intercept=False, Cs=weights).fit(x, y)
+    peers = [KernelRidge(alpha=1 / weight, kernel="rbf", gamma=2) for weight in weights]
+    held_out = np.array([cross_val_predict(peer, x, y, cv=LeaveOneOut()) for peer in peers])
+    errors = ((held_out - y) ** 2).mean(axis=1)
+    assert found.loo_errors_ == pytest.approx(errors)
+    assert weights[errors.argmin()] == found.C_
+    assert found.loo_predictions_ == pytest.approx(held_out[errors.argmin()])
+    assert found.predict(new) == pytest.approx(peers[errors.argmin()].fit(x, y).predict(new))
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], ["low", "middle", "high"]])
+def test_the_classifier_is_logistic_regression_of_each_class_against_the_rest(names):
+    x, y = sample(30)
+    labels = np.array(names)[y.argsort().argsort() * len(names) // len(y)]
+    found = KernelClassifierCV(kernel="linear", Cs=[2]).fit(x, labels)
+    peer = OneVsRestClassifier(
+        LogisticRegression(C=2, fit_intercept=False, tol=1e-12, solver="newton-cholesky")
+    )
+    features = np.c_[x, np.ones(len(x))]
+    assert found.predict_proba(x) == pytest.approx(
+        peer.fit(features, labels).predict_proba(features), abs=1e-6
+    )
+    assert found.predict(x).tolist() == peer.predict(features).tolist()
+    last = peer.fit(features[:-1], labels[:-1]).decision_function(features[-1:])[0]
+    assert found.loo_predictions_[-1] == pytest.approx(last, abs=1e-6)
+    assert not hasattr(KernelClassifierCV("hinge"), "predict_proba")
+
+
+def test_the_default_grid_follows_the_units_of_x_and_y():
+    x, y = sample(40)
+    usual, scaled = (KernelRegressorCV("absolute", Cs=5).fit(t * x, t * y) for t in (1, 1000))
+    assert scaled.predict(1000 * x) == pytest.approx(1000 * usual.predict(x), abs=1e-2)
+
+
+def test_many_rows_need_no_square_matrix_and_none_is_kept():
+    x, y = sample(50_000, 1)
+    x = np.tanh(x)
+    found = pickle.loads(kept := pickle.dumps(KernelRegressorCV(Cs=[1]).fit(x, y)))
+    assert len(kept) < 4 * y.nbytes
+    assert found.predict(x)[:20] == pytest.approx(found.predict(x[:20]), abs=1e-6)
+    assert len(pickle.dumps(KernelRegressorCV(kernel="linear").fit(x, y))) < 1.1 * y.nbytes
+
+
+def test_a_weight_that_cannot_be_certified_is_left_out_with_a_warning():
+    x, y = sample(20)
+    labels = np.r_[y > 0, y <= 0]  # each input has both labels, so there is no hard margin
+    with pytest.warns(FitFailedWarning, match="C = inf was left out"):
+        found = KernelClassifierCV("hinge", Cs=[np.inf, 1]).fit(np.r_[x, x], labels)
+    assert found.C_ == 1 and np.isnan(found.loo_errors_[0])
+    with pytest.raises(oneout.NotCertified):
+        KernelClassifierCV("hinge", Cs=[np.inf]).fit(np.r_[x, x], labels)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"loss": "hinge"}, "Use KernelClassifierCV"),
+        ({"loss": "sqared"}, "Did you mean 'squared'"),
+        ({"kernel": "rbf"}, "Choose from: gaussian"),
+        ({"bandwidth": "scale"}, "bandwidth must be"),
+        ({"s": "2"}, "must be numbers"),
+        ({"Cs": [1, -1]}, "Cs must be"),
+        ({"Cs": []}, "Cs must be"),
+        ({"Cs": None}, "Cs must be"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    with pytest.raises(oneout.Refused, match=message):
+        KernelRegressorCV(**parameters).fit(*sample(10))
+
+
+def test_only_this_module_needs_scikit_learn():
+    code = "import sys; sys.modules['sklearn'] = None; "
+    code += "from oneout import *; print('core'); import oneout.sklearn"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "core\n" and "oneout[sklearn]" in done.stderr
+
+
+def test_the_manuals_pipeline_runs():
+    text = (Path(__file__).parents[1] / "docs" / "sklearn.md").read_text("utf-8")
+    exec(re.findall(r"```python\n(.*?)```", text, re.S)[0], scope := {})
+    assert (scope["held_out"] == scope["y"]).mean() > 0.9
