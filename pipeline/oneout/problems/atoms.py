@@ -2,12 +2,14 @@
 
 import math
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from oneout.arrays import Array
 from oneout.model.kernels import Delta, Kernel
+from oneout.problems.parameters import Count
 from oneout.problems.spectrum import Spectrum
 from oneout.problems.synthetic import Synthetic
 
@@ -15,7 +17,7 @@ from oneout.problems.synthetic import Synthetic
 class Atoms(Synthetic):
     """x uniform on m points; K = 1[x = x']; f* ≡ m^(−1/2)"""
 
-    count: int = Field(8, ge=1, le=1_000_000)
+    count: Annotated[int, Count()] = Field(8, ge=1, le=1_000_000)
 
     @property
     def plain_kernel(self) -> Kernel:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 from scipy.linalg import lapack, solve_triangular
 
 from oneout.arrays import Array
@@ -14,15 +13,14 @@ from oneout.model.kernels import Kernel, WithIntercept
 from oneout.model.losses import Loss, Task
 from oneout.problems.facts import RiskFacts, Traits
 from oneout.problems.law import Law
+from oneout.problems.parameters import Parameters
 from oneout.problems.sample import Sample, Streams
 from oneout.problems.spectrum import Spectrum
 from oneout.solver import Design
 
 
-class Problem(BaseModel):
+class Problem(Parameters):
     """The fields are the keys of a study's [problem]. What is not known raises `NotApplicable`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
 
     intercept: bool = False
 
@@ -43,6 +41,14 @@ class Problem(BaseModel):
 
     def sample(self, n: int, streams: Streams) -> Sample:
         raise NotImplementedError
+
+    @property
+    def independent(self) -> bool:
+        """Whether the points of a sample are independent draws from one law, as most bounds assume."""
+        return True
+
+    def check_size(self, n: int) -> None:
+        """Raise `ValueError` if the problem has no samples of this size."""
 
     def check(self, task: Task) -> None:
         """Raise `ValueError` if the problem cannot serve this task."""

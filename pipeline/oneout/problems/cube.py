@@ -1,7 +1,6 @@
 """A radial kernel on the cube."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from itertools import product
 from typing import Literal
@@ -11,7 +10,8 @@ from pydantic import Field
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.model.kernels import Kernel, make_kernel
+from oneout.model.kernels import Kernel
+from oneout.problems.parameters import KernelParameters
 from oneout.problems.synthetic import Synthetic
 
 
@@ -32,17 +32,19 @@ def _spread(count: int, dimension: int) -> Array:
     return 2 * ((0.5 + np.arange(1, count + 1)[:, None] * steps) % 1) - 1
 
 
-class Cube(Synthetic):
+class Cube(Synthetic, KernelParameters):
     """x uniform on [−1, 1]^d; f* a kernel expansion of norm 1, or a root cusp outside H"""
 
     dimension: int = Field(2, ge=1, le=100)
-    kernel: Literal["gaussian", "laplacian", "matern"] | Callable = "gaussian"
-    bandwidth: float | None = Field(None, gt=0)  # default √d/2
     target: Literal["expansion", "cusp"] = "expansion"
 
     @cached_property
     def plain_kernel(self) -> Kernel:
-        return make_kernel(self.kernel, self.bandwidth or math.sqrt(self.dimension) / 2)
+        return self.chosen_kernel(default_bandwidth=math.sqrt(self.dimension) / 2)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self.kernel_notices
 
     @cached_property
     def _expansion(self) -> tuple[Array, Array]:

@@ -1,35 +1,49 @@
 """The rows of a table as the population."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, InstanceOf
+from pydantic import InstanceOf
 
 from oneout.arrays import Array, Indices
-from oneout.data import Table, read_table
-from oneout.files import Attachment
-from oneout.model.kernels import Kernel, make_kernel
+from oneout.data import MAX_BYTES, Table, read_table
+from oneout.files import Attachment, Finder
+from oneout.model.kernels import Kernel
 from oneout.model.losses import Loss, Task
 from oneout.problems.finite import Finite, pooled_minimisers
 from oneout.problems.law import Law, Observed
+from oneout.problems.parameters import Choice, KernelParameters, Reader
 from oneout.problems.sample import Sample, Streams
 
 
-class Dataset(Finite):
+class DataFile(Reader):
+    def read(self, value: Any, files: Finder) -> Choice:
+        file = files.attach(str(value), MAX_BYTES)
+        return Choice(file, f"sha256:{file.digest}", file.name, file.stored_as)
+
+
+class ColumnNames(Reader):
+    """One value is itself a list, so a sweep is a list of lists."""
+
+    def is_sweep(self, value: Any) -> bool:
+        return isinstance(value, list) and any(isinstance(item, list) for item in value)
+
+    def read(self, value: Any, files: Finder) -> Choice:
+        return Choice.of([value] if isinstance(value, str) else value)
+
+
+class Dataset(Finite, KernelParameters):
     """The rows of a CSV file, drawn with replacement"""
 
-    path: InstanceOf[Attachment]
+    path: Annotated[InstanceOf[Attachment], DataFile()]
     target: str
-    features: tuple[str, ...] | None = None
+    features: Annotated[tuple[str, ...] | None, ColumnNames()] = None
     missing: Literal["refuse", "drop"] = "refuse"
     positive: bool | float | str | None = None
     decimal: Literal[".", ","] | None = None
     standardize: bool = True
-    kernel: Literal["gaussian", "laplacian", "matern", "linear", "polynomial"] | Callable = "gaussian"
-    bandwidth: float | None = Field(None, gt=0)  # default: the root mean square distance from the centre
 
     @cached_property
     def table(self) -> Table:
@@ -60,7 +74,7 @@ class Dataset(Finite):
     @cached_property
     def plain_kernel(self) -> Kernel:
         spread = math.sqrt(self.law.nodes.var(axis=0).sum()) or 1.0
-        return make_kernel(self.kernel, self.bandwidth or (1.0 if self.kernel == "linear" else spread))
+        return self.chosen_kernel(default_bandwidth=1.0 if self.kernel == "linear" else spread)
 
     def check(self, task: Task) -> None:
         if task not in self.law.responses:
@@ -70,6 +84,7 @@ class Dataset(Finite):
     def notices(self) -> tuple[str, ...]:
         return (
             *self.table.notices,
+            *self.kernel_notices,
             f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {self.path.name}, "
             "so a fold can hold copies of its left-out row. This is not cross-validation of the table "
             "itself, which is oneout.leave_one_out on its Gram matrix.",

@@ -1,117 +1,129 @@
 """The [problem] table: one problem, or a family of them where parameters are swept."""
 
 import inspect
-import json
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
-from oneout.data import MAX_BYTES
 from oneout.errors import suggest
-from oneout.formula import Formula
+from oneout.files import Plugin
 from oneout.problems import PROBLEMS, Custom, Problem
-from oneout.study.keys import Invalid, at_key, known_keys, spelled, validated
-from oneout.study.plugins import Files, call, is_reference, made
+from oneout.problems.parameters import Choice, Conflict, Reader, Varying, identify
+from oneout.spelling import is_reference, spelled
+from oneout.study.keys import Invalid, at_key, known_keys, plain, validated
+from oneout.study.plugins import Files
 
-_NAMES = ("noise_law", "labels", "inputs", "kernel", "missing")  # whose values are forgiven their spelling
-_RESERVED = ("loss", "s", "c_n", "radius", "n", "epsilon", "draw", "bound", "lam", "index")
+Variant = tuple[int, ...]  # the position on each swept parameter's axis
+
+_RESERVED = ("loss", "s", "c_n", "radius", "n", "epsilon", "draw", "bound", "lam", "index")  # dimensions
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One value of one parameter."""
+class _BuiltIn:
+    """A problem of the registry, which reads its own parameters."""
 
-    argument: Any  # what the problem is given
-    identity: str  # what tells it from other values
-    label: Any  # its coordinate in the results
-    stored_as: Any  # its form in a run folder's study.toml
+    identity: str
+    stored_as: str
+    problem: type[Problem]
+
+    def defaults(self, given: Collection[str]) -> dict[str, Any]:
+        return {key: field.default for key, field in self.problem.model_fields.items()}
+
+    def reader(self, key: str) -> Reader:
+        return self.problem.reader(key)
+
+    def implied(self, given: Collection[str], n: int) -> dict[str, int]:
+        return {}
+
+    def make(self, arguments: dict[str, Any]) -> Problem:
+        problem = validated(self.problem, arguments, "problem.")
+        try:
+            problem.check_parameters()
+        except Conflict as conflict:
+            raise Invalid(f"problem.{conflict.key}", str(conflict)) from None
+        return problem
 
 
-def _identity(value: Any) -> str:
-    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53:
-        value = float(value)
-    return json.dumps(value, sort_keys=True, default=repr)
+class _Factory:
+    """A user's class or function, which gets its arguments as the study gives them."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        self._plugin, self.identity, self.stored_as = plugin, plugin.identity, plugin.stored_as
+        parameters = inspect.signature(plugin.value).parameters.values()
+        self._open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._named = {
+            p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        }
+
+    def defaults(self, given: Collection[str]) -> dict[str, Any]:
+        return dict.fromkeys(given if self._open_ended else ()) | {"intercept": False} | self._named
+
+    def reader(self, key: str) -> Reader:
+        return Reader()
+
+    def implied(self, given: Collection[str], n: int) -> dict[str, int]:
+        """The arguments that the study does not set."""
+        return {"n": n} if self._named.get("n") is inspect.Parameter.empty and "n" not in given else {}
+
+    def make(self, arguments: dict[str, Any]) -> Problem:
+        for key, default in self._named.items():
+            if default is inspect.Parameter.empty and key not in arguments:
+                raise Invalid(f"problem.{key}", "is missing; add it")
+        intercept = False if "intercept" in self._named else arguments.pop("intercept", False)
+        with at_key("problem.name"):
+            source = self._plugin.call(**arguments)
+        return validated(Custom, {"source": source, "intercept": intercept}, "problem.")
+
+
+def _find(name: object, files: Files) -> _BuiltIn | _Factory:
+    if not isinstance(name, str):
+        raise ValueError(f"give one problem's name. {suggest('', PROBLEMS)}")
+    if is_reference(name):
+        plugin = files.plugin(name)
+        if not callable(plugin.value):
+            raise ValueError(f"{name} must be a class, or a function that returns the problem")
+        return _Factory(plugin)
+    if (known := spelled(name)) not in PROBLEMS:
+        raise ValueError(f'{name!r} is unknown. {suggest(known, PROBLEMS)} Name your own as "file.py:name"')
+    return _BuiltIn(known, known, PROBLEMS[known])
 
 
 class Family:
     def __init__(self, table: object, files: Files) -> None:
         if not isinstance(table, dict):
             raise Invalid("problem", "must be a table, under the heading [problem]")
-        self._files = files
         given = {key: value for key, value in table.items() if spelled(str(key)) != "name"}
-        name = next((value for key, value in table.items() if key not in given), None)
         with at_key("problem.name"):
-            defaults = self._find(name, given)
-        given = known_keys(given, defaults, "problem.")
-        self.defaults = {key: _identity(value) for key, value in defaults.items()}
-        self.swept = sorted(key for key, value in given.items() if self._is_sweep(key, value))
-        self.choices = {key: self._choices(key, given[key]) for key in given}
+            self._maker = _find(
+                next((value for key, value in table.items() if key not in given), None), files
+            )
+        self.identity = self._maker.identity
+        self.defaults = {key: identify(value) for key, value in self._maker.defaults(given).items()}
+        self.swept: list[str] = []
+        self.choices: dict[str, list[Choice]] = {}
+        for key, value in known_keys(given, self.defaults, "problem.").items():
+            with at_key(f"problem.{key}"):
+                self._read(key, value, files)
+        self.swept.sort()
         self._build = lru_cache(maxsize=8)(self._make)
 
-    def _find(self, name: object, given: dict[str, Any]) -> dict[str, Any]:
-        """Look the problem up, and give its parameters with their defaults."""
-        if not isinstance(name, str):
-            raise ValueError(f"give one problem's name. {suggest('', PROBLEMS)}")
-        if not is_reference(name):
-            if spelled(name) not in PROBLEMS:
-                raise ValueError(f"{name!r} is unknown. {suggest(spelled(name), PROBLEMS)}")
-            self.identity = self.stored_as = spelled(name)
-            self._factory = None
-            return {key: field.default for key, field in PROBLEMS[self.identity].model_fields.items()}
-        plugin = self._files.plugin(name)
-        if not callable(plugin.value):
-            raise ValueError(f"{name} must be a class, or a function that returns the problem")
-        self.identity, self.stored_as, self._factory = plugin.identity, plugin.stored_as, plugin.value
-        parameters = inspect.signature(plugin.value).parameters.values()
-        open_ended = dict.fromkeys(given) if any(p.kind is p.VAR_KEYWORD for p in parameters) else {}
-        named = {p.name: p.default for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-        self._takes_intercept = "intercept" in named
-        return open_ended | {"intercept": False} | named
-
-    def _is_sweep(self, key: str, value: Any) -> bool:
-        if key == "features" and not self._factory:  # one value is itself a list
-            return isinstance(value, list) and any(isinstance(item, list) for item in value)
-        return isinstance(value, list)
-
-    def _choices(self, key: str, value: Any) -> list[Choice]:
-        with at_key(f"problem.{key}"):
-            if key in self.swept and (key in _RESERVED or not value):
-                raise ValueError(
-                    "cannot be swept under this name; rename it" if value else "the list is empty"
-                )
-            unique: dict[str, Choice] = {}
-            for item in value if key in self.swept else [value]:
-                choice = self._choice(key, item)
-                unique.setdefault(choice.identity, choice)
+    def _read(self, key: str, value: Any, files: Files) -> None:
+        reader = self._maker.reader(key)
+        values = [value if reader.takes_arrays else plain(value)]
+        if reader.is_sweep(values[0]):
+            values = values[0]
+            if not values:
+                raise ValueError("the list is empty")
+            if key in _RESERVED:
+                raise ValueError("cannot be swept under this name; rename it")
+            self.swept.append(key)
+        unique: dict[str, Choice] = {}
+        for item in values:
+            choice = reader.read(item, files)
+            unique.setdefault(choice.identity, choice)
         choices = list(unique.values())
-        return sorted(choices, key=lambda choice: choice.label) if _numeric(choices) else choices
-
-    def _choice(self, key: str, value: Any) -> Choice:
-        if self._factory:
-            return Choice(value, _identity(value), value, value)
-        if key == "path":
-            file = self._files.attach(str(value), MAX_BYTES)
-            return Choice(file, f"sha256:{file.digest}", file.name, file.stored_as)
-        if key == "kernel" and is_reference(value):
-            plugin = self._files.plugin(value)
-            return Choice(made(plugin.value), plugin.identity, value.rpartition(":")[2], plugin.stored_as)
-        if key == "count" and isinstance(value, str):
-            formula = Formula.parse(value, ("n",))
-            return Choice(formula, formula.canonical, formula.label, value)
-        if isinstance(value, bool) and key not in ("intercept", "standardize", "positive"):
-            raise ValueError(f"give a number or a name, not {str(value).lower()}")
-        if key == "features" and isinstance(value, str):
-            value = [value]
-        if isinstance(value, str) and (key in _NAMES or (key, self.identity) == ("target", "cube")):
-            value = spelled(value)
-        if isinstance(value, str):  # a number in quotes is that number
-            kind: Any = PROBLEMS[self.identity].model_fields[key].annotation
-            with suppress(ValidationError):
-                value = TypeAdapter(kind).validate_python(value)
-        return Choice(value, _identity(value), value, value)
+        self.choices[key] = sorted(choices, key=lambda choice: choice.label) if _numeric(choices) else choices
 
     def labels(self, key: str) -> list[Any]:
         """The coordinate of a swept parameter: numbers if all its values are, else text."""
@@ -125,36 +137,49 @@ class Family:
             raise Invalid(f"problem.{key}", "two different values have the same name; rename one")
         return labels
 
-    def _chosen(self, variant: tuple[int, ...]) -> dict[str, Choice]:
-        """`variant` holds the position on each swept parameter's axis."""
+    def _chosen(self, variant: Variant) -> dict[str, Choice]:
         positions = dict(zip(self.swept, variant, strict=True))
         return {key: choices[positions.get(key, 0)] for key, choices in self.choices.items()}
 
-    def departures(self, variant: tuple[int, ...]) -> dict[str, str]:
+    def departures(self, variant: Variant) -> dict[str, str]:
         """The parameters that are not at their defaults. A parameter added later thus changes no key."""
         chosen = self._chosen(variant).items()
         return {key: choice.identity for key, choice in chosen if choice.identity != self.defaults[key]}
 
-    def problem(self, variant: tuple[int, ...], n: int) -> Problem:
-        with at_key("problem.count"):
-            chosen = self._chosen(variant).items()
-            counts = [(key, c.argument.count(n)) for key, c in chosen if isinstance(c.argument, Formula)]
-        return self._build(variant, tuple(counts))
+    def varying(self, variant: Variant, n: int) -> dict[str, float]:
+        """The arguments that follow n, with their values there."""
+        values: dict[str, float] = {**self._maker.implied(self.choices, n)}
+        for key, choice in self._chosen(variant).items():
+            if isinstance(choice.argument, Varying):
+                with at_key(f"problem.{key}"):
+                    values[key] = choice.argument.at(n)
+        return values
 
-    def _make(self, variant: tuple[int, ...], counts: tuple[tuple[str, int], ...]) -> Problem:
-        arguments = {key: choice.argument for key, choice in self._chosen(variant).items()} | dict(counts)
-        if not self._factory:
-            if callable(arguments.get("kernel")) and "bandwidth" in arguments:
-                raise Invalid("problem.bandwidth", "applies to built-in kernels; set it inside your own")
-            return validated(PROBLEMS[self.identity], arguments, "problem.")
-        intercept = False if self._takes_intercept else arguments.pop("intercept", False)
-        with at_key("problem.name"):
-            source = call(self._factory, **arguments)
-        return validated(Custom, {"source": source, "intercept": intercept}, "problem.")
+    def problem(self, variant: Variant, n: int) -> Problem:
+        varying = self.varying(variant, n)
+        try:
+            problem = self._build(variant, tuple(varying.items()))
+        except Invalid as fault:
+            for key, choice in self._chosen(variant).items():
+                if key in varying and str(fault).startswith(f"problem.{key}: "):
+                    raise Invalid(
+                        f"problem.{key}",
+                        f"at n = {n}, {choice.label!r} {str(fault).partition(': ')[2]} "
+                        "Change the formula (min and max can hold it in range), or grid.n",
+                    ) from None
+            raise
+        with at_key("grid.n"):
+            problem.check_size(n)
+        return problem
+
+    def _make(self, variant: Variant, varying: tuple[tuple[str, float], ...]) -> Problem:
+        arguments = {key: choice.argument for key, choice in self._chosen(variant).items()}
+        return self._maker.make(arguments | dict(varying))
 
     def table(self) -> dict[str, Any]:
         stored = {key: [choice.stored_as for choice in choices] for key, choices in self.choices.items()}
-        return {"name": self.stored_as} | {key: v if key in self.swept else v[0] for key, v in stored.items()}
+        values = {key: value if key in self.swept else value[0] for key, value in stored.items()}
+        return {"name": self._maker.stored_as} | values
 
 
 def _numeric(choices: list[Choice]) -> bool:

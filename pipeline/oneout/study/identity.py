@@ -33,6 +33,7 @@ def differences(stored: Identity, new: Identity) -> list[str]:
     """Why the new study cannot continue the stored one. Sweeping a parameter is no difference."""
     found = [
         f"{name}: the file has changed since the run began"
+        + " (put new quantities in a file of their own, which may change)" * name.endswith(".py")
         for name, digests in new["files"].items()
         if not set(digests) <= set(stored["files"].get(name, digests))
     ]

@@ -1,7 +1,6 @@
 """The files a study refers to: its data, and users' Python as "file.py:name" or "package.module:name"."""
 
 import importlib
-import inspect
 import sys
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,12 +9,17 @@ from types import ModuleType
 from typing import Any
 
 from oneout.errors import suggest
-from oneout.files import Attachment
+from oneout.files import Attachment, Plugin
+from oneout.spelling import is_reference as is_reference
 from oneout.study.keys import MAX_FILE_BYTES
 
 
-def is_reference(text: object) -> bool:
-    return isinstance(text, str) and ":" in text
+def put_in_a_file(name: str) -> str:
+    """The way out for code that exists only in the caller's process."""
+    return (
+        "Workers load your code from a file, of which the run folder keeps a copy. Put it in one with its "
+        f'imports (in a notebook, start the cell with `%%writefile mine.py`), and give "mine.py:{name}"'
+    )
 
 
 def read_limited(path: Path, limit: int) -> bytes:
@@ -29,50 +33,59 @@ def read_limited(path: Path, limit: int) -> bytes:
         raise ValueError(f"cannot read {path}: {error.strerror}. {advice}") from None
 
 
-@dataclass(frozen=True)
-class Plugin:
-    value: Any
-    identity: str  # its name and the digest of its source
-    stored_as: str  # the reference in a run folder's study.toml
-
-
 @dataclass
 class Files:
     """Finds files from the study's folder, and remembers them for the run folder."""
 
     base: Path
     attachments: dict[str, Attachment] = field(default_factory=dict)  # by path in a run folder
-    digests: dict[str, list[str]] = field(default_factory=dict)  # by name
+    digests: dict[str, list[str]] = field(default_factory=dict)  # by name, of the files that may not change
 
-    def _note(self, file: Attachment) -> None:
+    def _fix(self, file: Attachment) -> None:
         self.digests[file.name] = sorted({file.digest, *self.digests.get(file.name, [])})
 
-    def attach(self, path: str, limit: int) -> Attachment:
+    def _read(self, path: str, limit: int) -> Attachment:
         found = self.base / Path(path).expanduser()
         if not found.exists():  # a study written on Windows
             found = self.base / Path(path.replace("\\", "/")).expanduser()
-        file = Attachment(found.name, read_limited(found, limit))
+        return Attachment(found.name, read_limited(found, limit))
+
+    def keep(self, file: Attachment) -> Attachment:
         self.attachments[file.stored_as] = file
-        self._note(file)
+        self._fix(file)
         return file
 
-    def plugin(self, reference: str) -> Plugin:
-        where, _, name = reference.strip().rpartition(":")
-        file = self.attach(where, MAX_FILE_BYTES) if where.endswith(".py") else None
-        try:
-            module = _execute(file) if file else importlib.import_module(where)
-        except Exception as error:
-            raise ValueError(f"cannot load {where}: {type(error).__name__}: {error}") from error
+    def attach(self, path: str, limit: int) -> Attachment:
+        return self.keep(self._read(path, limit))
+
+    def plugin(self, reference: str, *, may_change: bool = False) -> Plugin:
+        """With `may_change`, this use does not make the file a part of the study's identity."""
+        where, _, name = (part.strip() for part in reference.rpartition(":"))
+        if where.endswith(".py"):
+            file = self._read(where, MAX_FILE_BYTES)
+            self.attachments[file.stored_as] = file
+            module, stored_in = _load(where, file), file.stored_as
+        else:
+            module, stored_in = _load(where, None), where
+            source = getattr(module, "__file__", "") or ""
+            # Local workers run a script again, so they find its definitions; those of a notebook they cannot.
+            if where == "__main__" and not (hasattr(module, name) and Path(source).is_file()):
+                raise ValueError(f"{name} exists only in a notebook or program. {put_in_a_file(name)}")
+            file = Attachment(where, Path(source).read_bytes() if source else b"")
         if not hasattr(module, name):
             raise ValueError(
                 f"{where} has no {name!r}. {suggest(name, (n for n in dir(module) if n[0] != '_'))}"
             )
-        if file:
-            where = file.stored_as
-        else:
-            source = getattr(module, "__file__", None)
-            self._note(file := Attachment(where, Path(source).read_bytes() if source else b""))
-        return Plugin(getattr(module, name), f"{name}@{file.digest}", f"{where}:{name}")
+        if not may_change:
+            self._fix(file)
+        return Plugin(getattr(module, name), f"{name}@{file.digest}", f"{stored_in}:{name}")
+
+
+def _load(where: str, file: Attachment | None) -> ModuleType:
+    try:
+        return _execute(file) if file else importlib.import_module(where)
+    except Exception as error:
+        raise ValueError(f"cannot load {where}: {type(error).__name__}: {error}") from error
 
 
 @cache
@@ -83,16 +96,5 @@ def _execute(file: Attachment) -> ModuleType:
     return module
 
 
-def call(factory: Any, **arguments: Any) -> Any:
-    try:
-        return factory(**arguments)
-    except Exception as error:
-        raise ValueError(f"the plug-in raised {type(error).__name__}: {error}") from error
-
-
 def made(value: Any) -> Any:
-    """The thing itself, or what it returns if it is a function that needs no arguments."""
-    if not inspect.isfunction(value):
-        return value
-    needed = [p for p in inspect.signature(value).parameters.values() if p.default is p.empty]
-    return value if needed else call(value)
+    return Plugin(value, "", "").made()

@@ -4,17 +4,21 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import date, time
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
 from oneout.data import decode
 from oneout.errors import Refused, suggest
-from oneout.study.keys import MAX_FILE_BYTES, plain, spelled
-from oneout.study.plugins import read_limited
+from oneout.spelling import spelled
+from oneout.study.keys import MAX_FILE_BYTES, Invalid, plain
+from oneout.study.plugins import put_in_a_file, read_limited
 from oneout.study.study import Study
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
+_DATA = (str, Number, range, os.PathLike, date, time, type(None))
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "})
 
 
@@ -63,9 +67,39 @@ def blaming(origin: str) -> Iterator[None]:
         raise Refused(f"{origin}: {error}") from None
 
 
+def _from_python(study: Mapping[str, Any]) -> dict[str, Any]:
+    """The table of a dict. The problem's values stay as they are: it knows which arrays are data."""
+    table = {}
+    for key, value in study.items():
+        _refuse_code(str(key), value)
+        if spelled(str(key)) == "problem" and isinstance(value, Mapping):
+            table[key] = {name: item for name, item in value.items() if item is not None}
+        elif value is not None:
+            table[key] = plain(value)
+    return table
+
+
+def _refuse_code(key: str, value: Any) -> None:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            _refuse_code(f"{key}.{name}", item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _refuse_code(key, item)
+    elif not (isinstance(value, _DATA) or hasattr(value, "shape")) or callable(value):
+        name = getattr(value, "__name__", "") if callable(value) else ""
+        raise Invalid(
+            key,
+            f"a study holds numbers, text and lists, not the Python object {name or type(value).__name__}. "
+            + put_in_a_file(name if name.isidentifier() else "its_name"),
+        )
+
+
 def load_study(source: Source, draws: int | str | None = None) -> Study:
     if isinstance(source, Mapping):
-        table, name, base, origin = plain(source), "study", Path.cwd(), "the study"
+        name, base, origin = "study", Path.cwd(), "the study"
+        with blaming(origin):
+            table = _from_python(source)
     else:
         path = _locate(source)
         name = (

@@ -1,0 +1,168 @@
+"""How a problem reads its parameters from a study. The annotation of a field says how it is read.
+
+Numbers, flags and `Literal` names need nothing more. Any other field names its `Reader` in `Annotated`.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from oneout.errors import suggest
+from oneout.files import Finder
+from oneout.formula import Formula
+from oneout.model.kernels import KERNELS, Kernel, make_kernel
+from oneout.spelling import is_reference, spelled
+
+MAX_DEGREE = 20  # beyond it, the diagonal of a Gram matrix spans more digits than float64 has
+
+
+def identify(value: Any) -> str:
+    """The text by which a plain value enters sample keys. It is part of the stored format."""
+    if isinstance(value, int) and not isinstance(value, bool) and abs(value) < 2**53:
+        value = float(value)
+    return json.dumps(value, sort_keys=True, default=repr)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value of one parameter."""
+
+    argument: Any  # what the problem is given
+    identity: str  # what tells it from other values
+    label: Any  # its coordinate in the results
+    stored_as: Any  # its form in a run folder's study.toml
+
+    @classmethod
+    def of(cls, value: Any) -> "Choice":
+        return cls(value, identify(value), value, value)
+
+
+@dataclass(frozen=True)
+class Varying:
+    """An argument that is a formula in n."""
+
+    formula: Formula
+    whole: bool
+
+    def at(self, n: int) -> float:
+        value = self.formula(n=n)
+        return self.formula.count(n) if self.whole and value else value
+
+    def choice(self) -> Choice:
+        return Choice(self, self.formula.canonical, self.formula.label, self.formula.label)
+
+
+class Reader:
+    """Turns what a study holds at one key into choices. This one takes each value as it stands."""
+
+    takes_arrays = False  # otherwise an array from Python is a list
+
+    def is_sweep(self, value: Any) -> bool:
+        return isinstance(value, list)
+
+    def read(self, value: Any, files: Finder) -> Choice:
+        """Raises `ValueError` with the remedy. Ranges are left to the field's own validation."""
+        return Choice.of(value)
+
+
+@dataclass(frozen=True)
+class Scalar(Reader):
+    """A flag, a name, a text or a number. Where only numbers fit, so does a formula in n."""
+
+    annotation: Any
+
+    def read(self, value: Any, files: Finder) -> Choice:
+        kinds = set(_alternatives(self.annotation)) - {NoneType}
+        if isinstance(value, bool) and bool not in kinds:
+            raise ValueError(f"give a number or a name, not {str(value).lower()}")
+        if not isinstance(value, str):
+            return Choice.of(value)
+        adapter: TypeAdapter[Any] = TypeAdapter(self.annotation)
+        for spelling in (value, spelled(value)) if Literal in kinds else (value,):
+            with suppress(ValidationError):  # a number in quotes is that number
+                return Choice.of(adapter.validate_python(spelling))
+        if not kinds <= {int, float}:
+            return Choice.of(spelled(value))
+        with suppress(ValueError):  # so is a formula without n, which is therefore not rounded
+            return Choice.of(Formula.parse(value, ())())
+        return Varying(Formula.parse(value, ("n",)), whole=float not in kinds).choice()
+
+
+class Count(Reader):
+    """A number of things. Any formula is rounded, with or without n."""
+
+    def read(self, value: Any, files: Finder) -> Choice:
+        if isinstance(value, str):
+            return Varying(Formula.parse(value, ("n",)), whole=True).choice()
+        return Scalar(int).read(value, files)
+
+
+def _alternatives(annotation: Any) -> Iterator[Any]:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType):
+        for member in get_args(annotation):
+            yield from _alternatives(member)
+    elif origin is Annotated:
+        yield from _alternatives(get_args(annotation)[0])
+    else:
+        yield origin or annotation
+
+
+class KernelName(Reader):
+    """A name in `KERNELS`, or a user's function."""
+
+    def read(self, value: Any, files: Finder) -> Choice:
+        if is_reference(value):
+            plugin = files.plugin(value)
+            return Choice(plugin.made(), plugin.identity, value.rpartition(":")[2], plugin.stored_as)
+        if (name := spelled(str(value))) not in KERNELS:
+            raise ValueError(f"{value!r} is unknown. {suggest(name, KERNELS)}")
+        return Choice.of(name)
+
+
+class Conflict(ValueError):
+    """The parameter `key` does not go with the others."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Parameters(BaseModel):
+    """The fields are the keys of a study's [problem]."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    @classmethod
+    def reader(cls, key: str) -> Reader:
+        field = cls.model_fields[key]
+        return next((note for note in field.metadata if isinstance(note, Reader)), Scalar(field.annotation))
+
+    def check_parameters(self) -> None:
+        """Raise `Conflict` if parameters that are each valid do not go together."""
+
+
+class KernelParameters(Parameters):
+    """Of a problem whose kernel the study chooses."""
+
+    kernel: Annotated[str | Callable, KernelName()] = "gaussian"
+    bandwidth: float | None = Field(None, gt=0)  # each problem has its own default
+    degree: int = Field(3, ge=1, le=MAX_DEGREE)
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if callable(self.kernel) and self.bandwidth is not None:
+            raise Conflict("bandwidth", "applies to built-in kernels; set it inside your own")
+
+    def chosen_kernel(self, default_bandwidth: float) -> Kernel:
+        return make_kernel(self.kernel, self.bandwidth or default_bandwidth, self.degree)
+
+    @property
+    def kernel_notices(self) -> tuple[str, ...]:
+        unused = "degree" in self.model_fields_set and self.kernel != "polynomial"
+        return ('problem.degree is used only where problem.kernel is "polynomial".',) * unused
