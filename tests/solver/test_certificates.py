@@ -3,18 +3,20 @@
 import numpy as np
 import pytest
 
-from oneout.solver import newton, tableau
+from oneout.solver import Design
+from oneout.solver.certificates import sharpen
 from oneout.solver.curve import curve_of
-from oneout.solver.gram import Dense
-from oneout.solver.method import Method, sharpen
-from oneout.solver.pivoting import Pivoting
-from oneout.solver.sample import Sample
+from oneout.solver.grams.dense import Dense
+from oneout.solver.methods import newton, tableau
+from oneout.solver.methods.pivoting import Pivoting
+from oneout.solver.methods.refit import Refit
+from oneout.solver.training import Training
 from solver.samples import LOSSES, draw, name_of
 
 
 def problem(loss):
     kernel, x, y = draw("rough spline", 20, loss)
-    return Sample(Dense(kernel(x, x)), y, np.ones(20), curve_of(loss), 2.0)
+    return Training(Design(Dense(kernel(x, x)), np.arange(20)), y, curve_of(loss), [2.0])
 
 
 def spoiled(sample, size):
@@ -28,12 +30,12 @@ def spoiled(sample, size):
 @pytest.mark.parametrize("loss", LOSSES, ids=name_of)
 @pytest.mark.parametrize("size", [1e-3, 1e-7])
 def test_bounds_hold(loss, size):
-    sample = problem(loss)
+    sample = problem(loss).objective(2.0)
     solution, exact, distance = spoiled(sample, size)
     assert size / 100 < distance <= solution.distance
     for wanted in distance * np.geomspace(0.1, 1000, 9):
         assert distance <= sharpen(sample, sample.weights(), solution, wanted).distance
-    method = Method(sample, 19)
+    method = Refit(problem(loss), 2.0)
     for k in (0, 7):
         error = abs(solution.p[k] - exact.p[k])
         assert error <= method.certify(sample.weights(), solution, k, allowed=error / 2)
@@ -41,8 +43,8 @@ def test_bounds_hold(loss, size):
 
 @pytest.mark.parametrize("loss", [loss for loss in LOSSES if curve_of(loss).polyline], ids=name_of)
 def test_the_active_set_bound_holds_and_beats_the_gap(loss):
-    sample = problem(loss)
-    method, gram = Pivoting(sample, 19), sample.gram
+    sample = problem(loss).objective(2.0)
+    method, gram = Pivoting(problem(loss), 2.0), sample.gram
     (a, _, p, blur, *_), _, distance = spoiled(sample, 1e-9)
     free = (a != 0) & (np.abs(a) < 2.0)
     norm = 1 / np.linalg.eigvalsh(gram.block(np.flatnonzero(free)))[0]

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from oneout.solver import compiled, forces
+from oneout.solver import cache, compiled, duals
 
 
 @pytest.fixture
@@ -26,9 +26,9 @@ def load(tmp_path, monkeypatch):
     return hits
 
 
-def test_an_edit_anywhere_in_the_solver_empties_the_cache(load, monkeypatch):
+def test_an_edit_of_the_sources_empties_the_cache(load, monkeypatch):
     assert [load(), load()] == [0, 1]
-    monkeypatch.setattr(compiled, "_STAMP", "edited")
+    monkeypatch.setattr(cache, "stamp", lambda path: "edited")
     assert [load(), load()] == [0, 1]
 
 
@@ -43,12 +43,12 @@ def test_no_writable_folder_means_no_cache(load, monkeypatch):
     def refuse(function):
         raise RuntimeError("no locator available")
 
-    monkeypatch.setattr(compiled, "_Cache", refuse)
+    monkeypatch.setattr(cache, "SourceCache", refuse)
     assert [load(), load()] == [0, 0]
 
 
 def test_the_vectorised_exponential():
     margins = np.linspace(-299, 299, 10_001)
     ones, force, stiffness = np.ones(10_001), np.empty(10_001), np.empty(10_001)
-    forces.forces((2.0, 1.0, 0.0, 1.0, 1.0, np.inf), ones, ones, margins, force, stiffness)
+    duals.duals_at((2.0, 1.0, 0.0, 1.0, 1.0, np.inf), ones, ones, margins, force, stiffness)
     np.testing.assert_allclose(force, np.exp(-margins), rtol=1e-15)

@@ -1,13 +1,18 @@
 """Every form of a design describes the same sample."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
 from oneout.model.kernels import Gaussian
 from oneout.model.losses import make_loss
-from oneout.solver import Design, design, solve
-from oneout.solver.gram import Dense, Factored
-from oneout.solver.sample import Groups
+from oneout.solver import Design, solve
+from oneout.solver.curve import curve_of
+from oneout.solver.grams import base
+from oneout.solver.grams.dense import Dense
+from oneout.solver.grams.factored import Factored
+from oneout.solver.training import Training
 from solver.samples import COMMON, PROBLEMS, assert_matches_refits, draw, fitted, name_of
 
 SQUARED = make_loss("squared")
@@ -48,7 +53,7 @@ def test_shortcuts_agree_with_the_plain_matrix(problem, loss):
 
 @pytest.mark.parametrize("problem", PROBLEMS)
 def test_evaluation_at_new_points(problem, monkeypatch):
-    monkeypatch.setattr(design, "KEPT_ENTRIES", 3000)
+    monkeypatch.setattr(base, "KEPT_ENTRIES", 3000)
     kernel, x, _ = draw(problem, 250, SQUARED)
     points = draw(problem, 40, SQUARED, seed=1)[1]
     points[0] *= 3 if isinstance(kernel, Gaussian) else 1
@@ -68,7 +73,7 @@ def test_evaluation_at_new_points(problem, monkeypatch):
 def test_squared_paths_against_the_inverse(problem, n, count):
     kernel, x, y = draw(problem, n, SQUARED)
     weights, target = np.geomspace(0.1, 10, count), np.cos(x[:, 0])
-    fits = solve(Design.from_kernel(kernel, x), y, SQUARED, list(weights))
+    fits = solve(Design.from_kernel(kernel, x), y, SQUARED, list(weights), truth=target, noise_variance=0.3)
     for fit, weight in [(fits[0], weights[0]), (fits[-1], weights[-1])]:
         inverse = np.linalg.inv(kernel(x, x) + np.eye(n) / weight)
         alpha, diagonal = inverse @ y, inverse.diagonal()
@@ -77,7 +82,7 @@ def test_squared_paths_against_the_inverse(problem, n, count):
         np.testing.assert_allclose(
             fit.last_fold_alpha, alpha - inverse[-1] * alpha[-1] / diagonal[-1], atol=1e-7
         )
-        assert fit.expected_loo_error(target, 0.3) == pytest.approx(expected)
+        assert fit.integrated_loo_error == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("loss", COMMON, ids=name_of)
@@ -95,7 +100,7 @@ def test_bits_do_not_depend_on_the_order_of_weights(loss):
 def test_few_atoms_with_many_targets_need_no_large_matrix(loss):
     kernel, x, y = draw("few atoms", 2200, loss)
     made = Design.from_kernel(kernel, x)
-    assert isinstance(Groups.of(made, y).gram, Factored)
+    assert isinstance(Training(made, y, curve_of(loss), []).groups.gram, Factored)
     atom = x[:, 0] == x[0, 0]  # atoms do not interact
     alone = fitted(Design.from_kernel(kernel, x[atom]), y[atom], loss, 0.5)
     np.testing.assert_allclose(
@@ -115,3 +120,14 @@ def test_a_large_low_rank_sample_is_certified():
     kernel, x, y = draw("gaussian line", 200_000, SQUARED)
     fit = fitted(Design.from_kernel(kernel, x), y, SQUARED, 10.0)
     assert fit.loo_error == pytest.approx(0.25, abs=0.005)
+
+
+@pytest.mark.parametrize("form", [Dense, Factored])
+def test_accurate_products_survive_cancellation(form):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(37, 3))
+    a = 1e12 * np.linalg.svd(features.T)[2][-1]
+    exact = np.vectorize(Fraction, otypes=[object])
+    matrix = exact(features @ features.T) if form is Dense else exact(features) @ exact(features).T
+    values, errors = form(features @ features.T if form is Dense else features).accurate_times(a)
+    assert np.all(np.abs(exact(values) - matrix @ exact(a)) <= errors) and errors.max() < 1e-14

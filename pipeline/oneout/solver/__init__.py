@@ -2,7 +2,8 @@
 
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
-from oneout.solver.path import NotSeparable, fit_only, solve
+from oneout.solver.methods.hard_margin import NotSeparable
+from oneout.solver.path import fit_only, solve
 from oneout.solver.public import leave_one_out
 
 __all__ = ["Design", "Fit", "NotSeparable", "fit_only", "leave_one_out", "solve"]

@@ -7,68 +7,68 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import POWER, Form, Loss
-from oneout.solver import forces
+from oneout.solver import duals
 
 
-class Curve:
+class DualCurve:
     """Any convex loss, through its `derivative` alone."""
 
     form: Form | None = None
-    smooth = False  # the stiffness is bounded on bounded sets
+    smooth = False  # the curvature is bounded on bounded sets
     polyline = False  # the loss is piecewise linear
     quadratic = False
 
     def __init__(self, loss: Loss) -> None:
         self.loss = loss
 
-    def force(self, w: Array, y: Array, p: Array) -> Array:
+    def dual(self, w: Array, y: Array, p: Array) -> Array:
         with np.errstate(over="ignore"):
-            slope = np.clip(self.loss.derivative(p, y), -forces.RIGID, forces.RIGID)
+            slope = np.clip(self.loss.derivative(p, y), -duals.RIGID, duals.RIGID)
         return -w / self.loss.s * slope
 
     def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
-        """(z, b) on the curve with z − p = c·(b − a), and the stiffness −db/dz there."""
+        """(z, b) on the curve with z − p = c·(b − a), and the curvature −db/dz there."""
         nudge = 1e-7 * c * (np.abs(a) + w) + 1e-14 * (np.abs(p) + np.abs(y))
         z, b = self._bisect(w, y, np.stack([p, p - nudge, p + nudge]), a, c)
-        stiffness = np.maximum(b[1] - b[2], 0) / np.maximum(z[2] - z[1], 1 / forces.RIGID)
-        return z[0], b[0], stiffness
+        curvature = np.maximum(b[1] - b[2], 0) / np.maximum(z[2] - z[1], 1 / duals.RIGID)
+        return z[0], b[0], curvature
 
     def swing(self, w: Array, y: Array, a: Array, p: Array, reach: Array) -> Array:
         """How far from a the force can be, within reach of p."""
-        return np.maximum(self.force(w, y, p - reach) - a, a - self.force(w, y, p + reach))
+        return np.maximum(self.dual(w, y, p - reach) - a, a - self.dual(w, y, p + reach))
 
     def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
-        """A bound on the stiffness within reach of p, for reach < ½."""
-        return np.where(self.force(w, y, p - reach) == self.force(w, y, p + reach), 0.0, math.inf)
+        """A bound on the curvature within reach of p, for reach < ½."""
+        return np.where(self.dual(w, y, p - reach) == self.dual(w, y, p + reach), 0.0, math.inf)
 
-    def gaps(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> Array:
-        """Bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within blur.
+    def gaps(self, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> Array:
+        """Bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within rounding.
 
         The curve falls, so the product is positive only if p* lies between z and p. Then a* lies
         between a and the force at p.
         """
-        return (np.abs(p - z) + blur) * self.swing(w, y, a, p, blur)
+        return (np.abs(p - z) + rounding) * self.swing(w, y, a, p, rounding)
 
-    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
-        total = float(self.gaps(w, y, a, z, p, blur).sum())
+    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
+        total = float(self.gaps(w, y, a, z, p, rounding).sum())
         return total if total >= 0 else math.inf
 
     def _bisect(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array]:
-        other = p + c * (self.force(w, y, p) - a)
+        other = p + c * (self.dual(w, y, p) - a)
         low, high = np.minimum(p, other), np.maximum(p, other)
         size = np.abs(y) + np.abs(y).max() / 16 + 1e-30
         while np.any(high - low > 2.3e-16 * (size + np.abs(low))):
             for _ in range(8):
                 middle = (low + high) / 2
-                above = middle - p > c * (self.force(w, y, middle) - a)
+                above = middle - p > c * (self.dual(w, y, middle) - a)
                 low, high = np.where(above, low, middle), np.where(above, middle, high)
         # The curve crosses every force between those at the two ends, also where it jumps.
         margin = 2.3e-16 * (size + np.abs(low))
-        least, most = self.force(w, y, high + margin), self.force(w, y, low - margin)
+        least, most = self.dual(w, y, high + margin), self.dual(w, y, low - margin)
         return low, np.clip(a + (low - p) / c, least, most)
 
 
-class CompiledCurve(Curve):
+class CompiledDualCurve(DualCurve):
     """A loss that offers its `form`."""
 
     form: Form
@@ -81,16 +81,16 @@ class CompiledCurve(Curve):
         self.polyline = form.degree == 0
         self.quadratic = form == Form(POWER, 1.0, 0.0, one_sided=0.0, gain=1.0, cap=math.inf)
 
-    def force(self, w: Array, y: Array, p: Array) -> Array:
+    def dual(self, w: Array, y: Array, p: Array) -> Array:
         return self.project(w, y, p, p, 0.0)[1]
 
     def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
         b, h = np.empty(len(p)), np.empty(len(p))
         if c == 0:
-            forces.forces(self.numbers, w, y, p, b, h)
+            duals.duals_at(self.numbers, w, y, p, b, h)
             return p, b, h
         z = np.empty(len(p))
-        forces.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
+        duals.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
         return z, b, h
 
     def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
@@ -101,8 +101,8 @@ class CompiledCurve(Curve):
             return 2 * np.maximum(left, right)
         return np.where((before * after <= 0) & (before != after), math.inf, np.maximum(left, right))
 
-    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
-        return forces.total_gap(self.numbers, w, y, a, z, p, blur)
+    def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
+        return duals.total_gap(self.numbers, w, y, a, z, p, rounding)
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +111,7 @@ def _form_is_current(kind: type) -> bool:
     return "form" in next(vars(base) for base in kind.__mro__ if {"form", "derivative"} & vars(base).keys())
 
 
-def curve_of(loss: Loss) -> Curve:
+def curve_of(loss: Loss) -> DualCurve:
     kind: type = type(loss)
     form = loss.form if _form_is_current(kind) else None
-    return Curve(loss) if form is None else CompiledCurve(loss, form)
+    return DualCurve(loss) if form is None else CompiledDualCurve(loss, form)

@@ -1,20 +1,12 @@
 """What the solver returns."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from oneout.arrays import Array
 from oneout.model.losses import Loss
-
-TOLERANCE = 1e-6
-
-
-def tolerance(predictions: Array) -> float:
-    """The largest certificate that counts as exact."""
-    return TOLERANCE * max(1.0, float(np.abs(predictions).max()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,27 +25,35 @@ class Fit:
     """‖p‖²"""
     distance: float
     """A bound on ‖p − p*‖, the full fit's distance from the exact one."""
-
-    _y: Array = field(repr=False)
-    _loss: Loss = field(repr=False)
-    _last_fold: Callable[[], Array] = field(repr=False)
-    _expected_error: Callable[[Array, float], float] = field(repr=False)
+    last_fold_alpha: Array = field(repr=False)
+    """α of the fit without the last point, whose own entry is 0."""
+    y: Array = field(repr=False)
+    loss: Loss = field(repr=False)
+    weight: float = field(repr=False)
+    """C = c_n/n"""
+    integrated_loo_error: float = field(default=math.nan, repr=False)
+    """For the squared loss, if `solve` was given the truth: the mean of `loo_error` over the noise."""
+    complements: Array | None = field(default=None, repr=False)
+    """For the squared loss: 1 − H_kk up to a common positive factor, where H is the hat matrix."""
+    _design: Any = field(default=None, repr=False)
 
     @cached_property
     def train_error(self) -> float:
-        return float(self._loss.value(self.predictions, self._y).mean())
+        return float(self.loss.value(self.predictions, self.y).mean())
 
     @cached_property
     def loo_error(self) -> float:
-        return float(self._loss.value(self.loo_predictions, self._y).mean())
+        return float(self.loss.value(self.loo_predictions, self.y).mean())
 
     @cached_property
-    def last_fold_alpha(self) -> Array:
-        """α of the fit without the last point, whose own entry is 0."""
-        return self._last_fold()
+    def loo_misclassification(self) -> float:
+        """The share of held-out predictions with the wrong sign. One that cannot be decided counts half."""
+        margins = self.loo_predictions * self.y
+        return float((1 - (margins > self.certificate) * 1.0 + (margins < -self.certificate)).mean() / 2)
 
     def expected_loo_error(self, target: Array, variance: float) -> float:
-        """The mean of `loo_error` over y = target + noise of this variance, for the squared loss."""
-        if self._loss.half_curvatures(0) != (1, 1):
-            raise ValueError(f"The noise can be integrated out for squared loss only, not {self._loss.name}.")
-        return self._expected_error(target, variance)
+        from oneout.solver.path import solve
+
+        (fit,) = solve(self._design, self.y, self.loss, [self.weight], truth=target, noise_variance=variance)
+        assert isinstance(fit, Fit)
+        return fit.integrated_loo_error

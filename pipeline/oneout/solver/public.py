@@ -7,10 +7,11 @@ from scipy.linalg import eigh, lapack
 from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
 from oneout.model.losses import Loss, checked, make_loss
-from oneout.solver.design import Design, distinct_rows
+from oneout.solver.design import Design
 from oneout.solver.fit import Fit
-from oneout.solver.gram import EPS
+from oneout.solver.linalg import distinct_rows
 from oneout.solver.path import solve
+from oneout.solver.precision import EPS
 
 SINGLE = float(np.finfo(np.float32).eps)
 

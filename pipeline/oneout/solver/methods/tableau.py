@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from oneout.arrays import Array, Indices, Mask
-from oneout.solver.active_set import flat, stretch
 from oneout.solver.compiled import compiled, inner, scalar
+from oneout.solver.methods.active_set import flat, stretch
 from oneout.solver.vectors import add_scaled, assign
 
 BREAKPOINTS = 300
@@ -57,14 +57,14 @@ def sparse_product(rows: Array, matrix: Array) -> Array:
 
 @scalar
 def _limits(
-    y: float, epsilon: float, low: float, high: float, a: float, p: float, blur: float, free: bool
+    y: float, epsilon: float, low: float, high: float, a: float, p: float, rounding: float, free: bool
 ) -> tuple[float, float, float]:
     """A point's x, and the range in which it keeps its side."""
     if free:
         _, least, most = stretch(y, epsilon, low, high, a, p < y)
         return -a, -most, -least
     below, above = flat(y, epsilon, low, high, a)
-    return p, min(below, p) - blur / 2, max(above, p) + blur / 2
+    return p, min(below, p) - rounding / 2, max(above, p) + rounding / 2
 
 
 @inner
@@ -103,7 +103,7 @@ def follow(
     high: Array,
     a: Array,
     p: Array,
-    blur: Array,
+    rounding: Array,
     free: Mask,
     points: Indices,
     shrink: Array,
@@ -120,7 +120,7 @@ def follow(
     start, state, rate = np.empty((3, count)), np.empty((3, count)), np.empty(count)
     for i in range(count):
         start[0, i], start[1, i], start[2, i] = _limits(
-            y[i], epsilon, low[i], high[i], a[i], p[i], blur[i], free[i]
+            y[i], epsilon, low[i], high[i], a[i], p[i], rounding[i], free[i]
         )
     x, lower, upper = state[0], state[1], state[2]
     columns, swept, signs = (
@@ -167,7 +167,9 @@ def follow(
                     total += column[i] * column[i] * is_free[i]
                 growth[row] += total / column[j]
             is_free[j] = not is_free[j]
-            x[j], lower[j], upper[j] = _limits(y[j], epsilon, low[j], high[j], b[j], at, blur[j], is_free[j])
+            x[j], lower[j], upper[j] = _limits(
+                y[j], epsilon, low[j], high[j], b[j], at, rounding[j], is_free[j]
+            )
         for i in range(count):
             if is_free[i]:
                 b[i] = -min(max(x[i], lower[i]), upper[i])
@@ -195,7 +197,7 @@ def certify(
     root: Array,
     a: Array,
     p: Array,
-    blur: Array,
+    rounding: Array,
     free: Mask,
     inverse_norm: float,
     precision: float,
@@ -212,15 +214,15 @@ def certify(
         return math.inf, math.inf
     doubtful, suspects, found = np.empty(len(a)), np.empty(len(a), np.intp), 0
     for i in range(len(a)):  # a quick pass that vectorises, and clears most points
-        doubtful[i] = _swing(y[i], epsilon, low[i], high[i], a[i], p[i], blur[i] + margin) + free[i]
+        doubtful[i] = _swing(y[i], epsilon, low[i], high[i], a[i], p[i], rounding[i] + margin) + free[i]
     for i in range(len(a)):
         suspects[found] = i
         found += doubtful[i] != 0
     gap = rest = misses = trace = 0.0
     for i in suspects[:found]:
         below, above = flat(y[i], epsilon, low[i], high[i], a[i])
-        miss = max(below - p[i], p[i] - above, 0.0) + blur[i]
-        term = miss * _swing(y[i], epsilon, low[i], high[i], a[i], p[i], blur[i])
+        miss = max(below - p[i], p[i] - above, 0.0) + rounding[i]
+        term = miss * _swing(y[i], epsilon, low[i], high[i], a[i], p[i], rounding[i])
         trace += root[i] * root[i] * free[i]
         gap, rest, misses = gap + term, rest + (0.0 if free[i] else term), misses + miss * miss * free[i]
     doubt = inverse_norm * precision * trace  # the share of the least eigenvalue that may be rounding
@@ -229,7 +231,7 @@ def certify(
     while 0 < distance < min(math.sqrt(gap), margin / (1.5 * largest_root)):
         radius, swing = 1.5 * distance, 0.0
         for i in suspects[:found]:
-            reach = blur[i] + radius * root[i]
+            reach = rounding[i] + radius * root[i]
             swing += 0.0 if free[i] else root[i] * _swing(y[i], epsilon, low[i], high[i], a[i], p[i], reach)
         distance = nu / 2 + math.sqrt(nu * nu / 4 + rest + nu * swing)
         if distance < radius:
@@ -246,7 +248,7 @@ def certify_rows(
     root: Array,
     a: Array,
     p: Array,
-    blur: Array,
+    rounding: Array,
     points: Indices,
     shrink: Array,
     rows: Indices,
@@ -268,7 +270,7 @@ def certify_rows(
     for row, k in enumerate(points):
         q = moves[row]
         for i in range(count):
-            q[i], fuzz[i] = q[i] + p[i], blur[i] + noise[row] * root[i]
+            q[i], fuzz[i] = q[i] + p[i], rounding[i] + noise[row] * root[i]
         for place, i in enumerate(rows):
             b[i], free[i] = coefficients[row, place], freed[row, place]
         least[k], most[k] = shrink[row] * low[k], shrink[row] * high[k]

@@ -1,6 +1,6 @@
 """One fit of any convex loss: Newton's method, inside a proximal point method if the loss has a kink.
 
-A round adds c/2·‖a − centre‖² to the dual, which caps every stiffness at 1/c. Its minimum becomes the
+A round adds c/2·‖a − centre‖² to the dual, which caps every curvature at 1/c. Its minimum becomes the
 next centre, so the limit is exact. A smooth loss needs one round, with c = 0.
 """
 
@@ -10,23 +10,23 @@ from collections.abc import Callable
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.solver.gram import EPS
-from oneout.solver.sample import Sample, Solution
+from oneout.solver.objective import Objective, Solution
+from oneout.solver.precision import EPS
 
 ROUNDS = 40
 STEPS = 100
 
 
-def minimise(sample: Sample, w: Array, start: Array, push: Array | None = None) -> Solution:
+def minimise(objective: Objective, w: Array, start: Array, push: Array | None = None) -> Solution:
     """The best solution found. It is for the caller to judge its certificate."""
-    gram, a = sample.gram, start
-    c = _first_compliance(sample)
+    gram, a = objective.gram, start
+    c = _first_compliance(objective)
     best, stalls = None, 0
     p = gram.times(a if push is None else a + push)
     for _ in range(ROUNDS):
-        a = _descend(sample, w, a, p, c)
+        a = _descend(objective, w, a, p, c)
         p = gram.times(a if push is None else a + push)
-        solution = land(sample, w, a, p, push)
+        solution = land(objective, w, a, p, push)
         stalls = 0 if best is None or solution.gap < best.gap / 2 else stalls + 1
         best = solution if best is None or solution.gap < best.gap else best
         floor = 16 * EPS * gram.trace
@@ -37,30 +37,32 @@ def minimise(sample: Sample, w: Array, start: Array, push: Array | None = None) 
     return best
 
 
-def approach(sample: Sample, w: Array) -> Array:
+def approach(objective: Objective, w: Array) -> Array:
     """A rough solution on the curves, with most points already on the right side of their kinks."""
-    a, c = np.zeros(len(w)), 10 * _first_compliance(sample)
+    a, c = np.zeros(len(w)), 10 * _first_compliance(objective)
     for _ in range(4):
         centre, c = a, c / 10
-        a = _descend(sample, w, centre, sample.gram.times(centre), c)
-    return sample.curve.project(w, sample.y, sample.gram.times(a), centre, c)[1]
+        a = _descend(objective, w, centre, objective.gram.times(centre), c)
+    return objective.curve.project(w, objective.y, objective.gram.times(a), centre, c)[1]
 
 
-def _first_compliance(sample: Sample) -> float:
-    if sample.curve.smooth:
+def _first_compliance(objective: Objective) -> float:
+    if objective.curve.smooth:
         return 0.0
-    return 0.1 * min(sample.gram.trace / len(sample.y), (np.abs(sample.y).mean() or 1) / sample.weight)
+    return 0.1 * min(
+        objective.gram.trace / len(objective.y), (np.abs(objective.y).mean() or 1) / objective.weight
+    )
 
 
-def land(sample: Sample, w: Array, a: Array, p: Array, push: Array | None = None) -> Solution:
+def land(objective: Objective, w: Array, a: Array, p: Array, push: Array | None = None) -> Solution:
     """Put a nearly optimal pair on the curves, by a step so long that G cannot amplify the change in a."""
-    z, b, _ = sample.curve.project(w, sample.y, p, a, sample.gram.trace)
-    return sample.assess(w, b, z, push)
+    z, b, _ = objective.curve.project(w, objective.y, p, a, objective.gram.trace)
+    return objective.assess(w, b, z, push)
 
 
-def _descend(sample: Sample, w: Array, centre: Array, p: Array, c: float) -> Array:
+def _descend(objective: Objective, w: Array, centre: Array, p: Array, c: float) -> Array:
     """One round, by Newton steps on the primal."""
-    gram, y, project = sample.gram, sample.y, sample.curve.project
+    gram, y, project = objective.gram, objective.y, objective.curve.project
     a, previous = centre, math.inf
     _, b, h = project(w, y, p, centre, c)
 

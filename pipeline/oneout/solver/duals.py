@@ -1,7 +1,7 @@
 """The built-in losses in compiled form, as curves in the (prediction, dual coefficient) plane.
 
 A point of weight w is optimal when its prediction z and coefficient b lie on the falling curve
-b ∈ −w·∂L(z)/s. We call b the force and h = −db/dz the stiffness. `form` is a `losses.Form` as a plain tuple.
+b ∈ −w·∂L(z)/s. We call b the force and h = −db/dz the curvature. `form` is a `losses.Form` as a plain tuple.
 """
 
 import math
@@ -17,7 +17,7 @@ from oneout.solver.compiled import compiled, scalar
 
 Numbers = tuple[float, ...]
 
-RIGID = 1e100  # the stiffness at a kink
+RIGID = 1e100  # the curvature at a kink
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _TAYLOR = tuple(1 / math.factorial(order) for order in range(13, -1, -1))
 
@@ -44,8 +44,8 @@ def exp(x: float) -> float:
 
 
 @scalar
-def margin_force(logistic: bool, margin: float) -> tuple[float, float]:
-    """Unit force and stiffness of the logistic or exponential loss."""
+def margin_dual(logistic: bool, margin: float) -> tuple[float, float]:
+    """Unit force and curvature of the logistic or exponential loss."""
     decay = exp(-margin)
     share = 1 / (1 + decay) if logistic else 1.0
     return decay * share, decay * share * share
@@ -59,8 +59,8 @@ def excess_of(form: Numbers, y: float, residual: float) -> tuple[float, float]:
 
 
 @scalar
-def power_force(form: Numbers, degree: float, excess: float) -> tuple[float, float]:
-    """Unit force and stiffness of a power loss. A constant `degree` lets the caller's loop vectorise."""
+def power_dual(form: Numbers, degree: float, excess: float) -> tuple[float, float]:
+    """Unit force and curvature of a power loss. A constant `degree` lets the caller's loop vectorise."""
     gain, cap = form[4], form[5]
     if degree == 1:
         ratio = gain
@@ -79,28 +79,28 @@ def power_force(form: Numbers, degree: float, excess: float) -> tuple[float, flo
 
 
 @scalar
-def _power_forces(form: Numbers, degree: float, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
+def _power_duals(form: Numbers, degree: float, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
     for i in range(len(p)):
         side, excess = excess_of(form, y[i], y[i] - p[i])
-        size, stiffness = power_force(form, degree, excess)
-        b[i], h[i] = w[i] * side * size, w[i] * stiffness
+        size, curvature = power_dual(form, degree, excess)
+        b[i], h[i] = w[i] * side * size, w[i] * curvature
 
 
 @compiled
-def forces(form: Numbers, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
-    """Fill b and h with the force and stiffness at the predictions p."""
+def duals_at(form: Numbers, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
+    """Fill b and h with the force and curvature at the predictions p."""
     if form[0] != POWER:
         for i in range(len(p)):
-            size, stiffness = margin_force(form[0] == LOGISTIC, y[i] * p[i])
-            b[i], h[i] = w[i] * y[i] * size, w[i] * stiffness
+            size, curvature = margin_dual(form[0] == LOGISTIC, y[i] * p[i])
+            b[i], h[i] = w[i] * y[i] * size, w[i] * curvature
     elif form[1] == 1:
-        _power_forces(form, 1.0, w, y, p, b, h)
+        _power_duals(form, 1.0, w, y, p, b, h)
     elif form[1] == 2:
-        _power_forces(form, 2.0, w, y, p, b, h)
+        _power_duals(form, 2.0, w, y, p, b, h)
     elif form[1] == 0.5:
-        _power_forces(form, 0.5, w, y, p, b, h)
+        _power_duals(form, 0.5, w, y, p, b, h)
     else:
-        _power_forces(form, form[1], w, y, p, b, h)
+        _power_duals(form, form[1], w, y, p, b, h)
 
 
 @scalar
@@ -142,8 +142,8 @@ def _project_power(
         b = side * w * min(gain * size, cap)
         return p + c * (b - a), b, 0.0
     at_zero = RIGID if degree < 1 else w * gain * (degree == 1)
-    stiffness = min(w * gain * degree * size / excess, RIGID) if excess > 0 else at_zero
-    return y - side * (form[2] + excess), side * w * gain * size, stiffness
+    curvature = min(w * gain * degree * size / excess, RIGID) if excess > 0 else at_zero
+    return y - side * (form[2] + excess), side * w * gain * size, curvature
 
 
 @scalar
@@ -152,21 +152,21 @@ def _project_margin(
 ) -> tuple[float, float, float]:
     """Newton's method on the margin, inside a shrinking bracket."""
     margin, pull = y * p, y * a
-    size, stiffness = margin_force(logistic, margin)
+    size, curvature = margin_dual(logistic, margin)
     other = margin + c * (w * size - pull)
     low, high, last = min(margin, other), max(margin, other), math.inf
     for _ in range(200):
         miss = (margin - y * p) - c * (w * size - pull)
         low, high = (margin, high) if miss < 0 else (low, margin)
-        step = -miss / (1 + c * w * stiffness)
+        step = -miss / (1 + c * w * curvature)
         done = abs(step) <= 1e-9
         if not done and not (low <= margin + step <= high and abs(step) < last / 2):
             step = math.sinh((math.asinh(low) + math.asinh(high)) / 2) - margin
         margin, last = margin + step, abs(step)
-        size, stiffness = margin_force(logistic, margin)
+        size, curvature = margin_dual(logistic, margin)
         if done:
             break
-    return y * margin, y * w * size, w * stiffness
+    return y * margin, y * w * size, w * curvature
 
 
 @compiled
@@ -186,13 +186,13 @@ def project(
 
 
 @compiled
-def total_gap(form: Numbers, w: Array, y: Array, a: Array, z: Array, p: Array, blur: Array) -> float:
-    """The sum of `Curve.gaps`."""
+def total_gap(form: Numbers, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
+    """The sum of `DualCurve.gaps`."""
     work, total = np.empty((4, len(a))), 0.0
     for side in range(2):
         for i in range(len(a)):
-            work[2, i] = p[i] + (2 * side - 1) * blur[i]
-        forces(form, w, y, work[2], work[side], work[3])
+            work[2, i] = p[i] + (2 * side - 1) * rounding[i]
+        duals_at(form, w, y, work[2], work[side], work[3])
     for i in range(len(a)):
-        total += (abs(p[i] - z[i]) + blur[i]) * max(work[0, i] - a[i], a[i] - work[1, i], 0.0)
+        total += (abs(p[i] - z[i]) + rounding[i]) * max(work[0, i] - a[i], a[i] - work[1, i], 0.0)
     return total if total >= 0 else math.inf

@@ -11,7 +11,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.compiled import compiled, scalar
-from oneout.solver.gram import EPS, ROUNDING
+from oneout.solver.precision import EPS, ROUNDING
 from oneout.solver.vectors import add_scaled, dot
 
 PASSES = 400
@@ -164,13 +164,13 @@ def _drive(
 
 
 @compiled
-def _predict(matrix: Array, offset: Array, a: Array, p: Array, blur: Array) -> None:
+def _predict(matrix: Array, offset: Array, a: Array, p: Array, rounding: Array) -> None:
     for i in range(len(a)):
         total = size = 0.0
         for j in range(len(a)):
             total += matrix[i, j] * a[j]
             size += abs(matrix[i, j] * a[j])
-        p[i], blur[i] = total + offset[i], ROUNDING * (size + abs(offset[i]))
+        p[i], rounding[i] = total + offset[i], ROUNDING * (size + abs(offset[i]))
 
 
 @compiled
@@ -188,22 +188,22 @@ def optimise(
 ) -> int:
     """Make a optimal for the predictions G·a + offset, in place. Returns the new number of free points."""
     count = len(a)
-    p, blur, excess, column = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    p, rounding, excess, column = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
     held = np.empty((count, 3))  # for a free point: its kink, and the limits of its coefficient
     for j in free[:size]:
         held[j, 0], held[j, 1], held[j, 2] = stretch(
             y[j], epsilon, low[j], high[j], a[j], dot(matrix[j], a) + offset[j] < y[j]
         )
     for attempt in range(PASSES):
-        _predict(matrix, offset, a, p, blur)
+        _predict(matrix, offset, a, p, rounding)
         patience = 0.5 + (attempt / 25) ** 2  # rounding must not keep the method going
         for i in range(count):
-            blur[i] = patience * (blur[i] + ROUNDING * abs(y[i]))
+            rounding[i] = patience * (rounding[i] + ROUNDING * abs(y[i]))
             below, above = flat(y[i], epsilon, low[i], high[i], a[i])
-            excess[i] = max(below - p[i], p[i] - above) - blur[i]
+            excess[i] = max(below - p[i], p[i] - above) - rounding[i]
         strayed = False
         for j in free[:size]:
-            strayed |= abs(p[j] - held[j, 0]) > blur[j]
+            strayed |= abs(p[j] - held[j, 0]) > rounding[j]
             excess[j] = -math.inf
         if strayed:
             size = _restore(a, p, held, factor, free, size)
@@ -215,7 +215,7 @@ def optimise(
             excess[j], drives = -math.inf, drives + 1
             now = dot(matrix[j], a) + offset[j]
             below, above = flat(y[j], epsilon, low[j], high[j], a[j])
-            if max(below - now, now - above) > blur[j] / 2:
+            if max(below - now, now - above) > rounding[j] / 2:
                 held[j, 0], held[j, 1], held[j, 2] = stretch(
                     y[j], epsilon, low[j], high[j], a[j], now < below
                 )
@@ -223,7 +223,7 @@ def optimise(
         if not (strayed or drives):
             break
     for j in range(count):  # points that happen to lie on a kink are free too, if they are independent
-        if excess[j] > -3 * blur[j]:
+        if excess[j] > -3 * rounding[j]:
             remainder = _new_column(matrix, factor, free, size, j, column)
             if remainder > 1e-9 * matrix[j, j]:
                 size = _append(factor, free, size, j, column, remainder)

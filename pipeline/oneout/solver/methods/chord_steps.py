@@ -1,7 +1,7 @@
 """The compiled half of `chord`: everything that a fold does between two products with S.
 
 A fold's state is a pair (a, p) with p = G·a. Forces x move it by S·x and x − W·S·x, where W is the
-stiffness of the full fit. Points whose stiffness is now far from W form a block that is solved exactly.
+curvature of the full fit. Points whose curvature is now far from W form a block that is solved exactly.
 All others ask for the force that would put them on their curves, and get it from the next product.
 """
 
@@ -11,25 +11,25 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER
-from oneout.solver.block import settle
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.forces import Numbers, forces, project, total_gap
+from oneout.solver.duals import Numbers, duals_at, project, total_gap
+from oneout.solver.methods.block import settle
 from oneout.solver.vectors import add_scaled, assign, dot
 
 BLOCK = 128  # the most points in a block
 ROUNDS = 80
 
 # Rows of `fixed`, which describes the full fit.
-WEIGHT, TARGET, SPRING, COMPLIANCE, FULL_P, FULL_A, ROOT, BLUR = range(8)
+WEIGHT, TARGET, CURVATURE, COMPLIANCE, FULL_P, FULL_A, ROOT, FULL_ROUNDING = range(8)
 # Columns of `notes`, which has a row for each fold. AIM is the squared error at which it stops.
 OWN_WEIGHT, PUSH, AIM, EFFORT, BEST, STALLS, PREDICTION, ERROR, GAP = range(9)
 
 
 @inner
-def _apply(move: Array, springs: Array, a: Array, p: Array) -> None:
+def _apply(move: Array, curvatures: Array, a: Array, p: Array) -> None:
     for i in range(len(a)):
         p[i] += move[i]
-        a[i] -= springs[i] * move[i]
+        a[i] -= curvatures[i] * move[i]
 
 
 @inner
@@ -58,7 +58,7 @@ def _settle_block(
             add_scaled(combined, x[t], response[members[t]])
         for i in range(len(a)):
             move[i] += dot(response[i], combined)
-    _apply(move, fixed[SPRING], a, p)
+    _apply(move, fixed[CURVATURE], a, p)
     effort = 0.0
     for t, i in enumerate(members):
         a[i] += x[t]
@@ -69,9 +69,9 @@ def _settle_block(
 @inner
 def _enlist(floor: float, fixed: Array, h: Array, members: Indices, size: int, score: Array) -> int:
     """Add to the block the points whose leverage c·h / (1 + c·h) has changed most."""
-    springs, c, found = fixed[SPRING], fixed[COMPLIANCE], 0
+    curvatures, c, found = fixed[CURVATURE], fixed[COMPLIANCE], 0
     for i in range(len(h)):
-        old, new = c[i] * springs[i], c[i] * h[i]
+        old, new = c[i] * curvatures[i], c[i] * h[i]
         score[i] = (abs(new - old) - 0.25 * min(old, 1.0) * (1 + new)) / ((1 + new) * (1 + old))
     for i in members[:size]:
         score[i] = 0.0
@@ -90,10 +90,10 @@ def _enlist(floor: float, fixed: Array, h: Array, members: Indices, size: int, s
 
 
 @inner
-def _stiffness_range(form: Numbers, fixed: Array, radius: float, work: Array) -> None:
-    """Rows 7 and 8 of work: the least and the most stiffness within radius·√K < ½ of each prediction."""
+def _curvature_range(form: Numbers, fixed: Array, radius: float, work: Array) -> None:
+    """Rows 7 and 8 of work: the least and the most curvature within radius·√K < ½ of each prediction."""
     w, p, h, least, most, root = work[0], work[2], work[5], work[7], work[8], fixed[ROOT]
-    if form[0] != POWER:  # the stiffness changes by at most a factor e over a unit step
+    if form[0] != POWER:  # the curvature changes by at most a factor e over a unit step
         for i in range(len(p)):
             least[i], most[i] = h[i] * (1 - radius * root[i]), h[i] * (1 + 2 * radius * root[i])
         return
@@ -101,7 +101,7 @@ def _stiffness_range(form: Numbers, fixed: Array, radius: float, work: Array) ->
     for side in range(2):
         for i in range(len(p)):
             ends[i] = p[i] + (2 * side - 1) * radius * root[i]
-        forces(form, w, fixed[TARGET], ends, work[9 + side], work[7 + side])
+        duals_at(form, w, fixed[TARGET], ends, work[9 + side], work[7 + side])
     for i in range(len(p)):
         lower, most[i] = min(least[i], most[i]), max(least[i], most[i])
         least[i] = lower if before[i] * after[i] > 0 else 0.0
@@ -114,34 +114,34 @@ def _certificate(
     """For a smooth loss: write the fold's prediction and error. Returns the part that iterating can lower.
 
     With d = force − a, the exact change of the predictions is S̄·d, where S̄ belongs to the secant
-    stiffness. Row k of S gives its first order. Cauchy–Schwarz in S̄ ≤ (least stiffness + 1/trace)⁻¹
+    curvature. Row k of S gives its first order. Cauchy–Schwarz in S̄ ≤ (least curvature + 1/trace)⁻¹
     bounds the rest, which is the product of two small things.
     """
     trace, precision, largest_root = scales
     w, a, p, b, h = work[0], work[1], work[2], work[4], work[5]
-    springs, root, blur = fixed[SPRING], fixed[ROOT], fixed[BLUR]
+    curvatures, root, rounding = fixed[CURVATURE], fixed[ROOT], fixed[FULL_ROUNDING]
     noise, kinked = 8 * precision * note[EFFORT], form[4] if form[0] == POWER else 0.0
-    squares = first_order = rounding = 0.0
+    squares = first_order = doubt = 0.0
     for i in range(len(a)):
         squares += (b[i] - a[i]) ** 2
         first_order += own_row[i] * (b[i] - a[i])
-        rounding += (2 * h[i] + kinked * w[i]) * (blur[i] + noise * root[i]) ** 2
-    radius, rounding = math.sqrt(trace * squares), math.sqrt(rounding) + noise
+        doubt += (2 * h[i] + kinked * w[i]) * (rounding[i] + noise * root[i]) ** 2
+    radius, doubt = math.sqrt(trace * squares), math.sqrt(doubt) + noise
     prediction, error = p[k], radius * root[k]
-    if error**2 > note[AIM] and (radius + rounding) * largest_root < 0.5:
-        _stiffness_range(form, fixed, radius + rounding, work)
+    if error**2 > note[AIM] and (radius + doubt) * largest_root < 0.5:
+        _curvature_range(form, fixed, radius + doubt, work)
         least, most = work[7], work[8]
-        least[k], most[k] = least[k] + springs[k] - h[k], most[k] + springs[k] - h[k]
+        least[k], most[k] = least[k] + curvatures[k] - h[k], most[k] + curvatures[k] - h[k]
         residual = (b[k] - a[k]) ** 2 * trace
         mismatch = (own_row[k] * (most[k] - least[k])) ** 2 * trace
         for i in range(len(a)):
             give = 0.0 if i == k else 1 / (least[i] + 1 / trace)
             residual += (b[i] - a[i]) ** 2 * give
-            mismatch += (own_row[i] * max(most[i] - springs[i], springs[i] - least[i])) ** 2 * give
-        release = 1 / (1 - (springs[k] - h[k]) * own_row[k])  # turns row k of S into that of the fold
+            mismatch += (own_row[i] * max(most[i] - curvatures[i], curvatures[i] - least[i])) ** 2 * give
+        release = 1 / (1 - (curvatures[k] - h[k]) * own_row[k])  # turns row k of S into that of the fold
         if 0 < release * math.sqrt(residual * mismatch) < error:
             prediction, error = p[k] + release * first_order, release * math.sqrt(residual * mismatch)
-    note[PREDICTION], note[ERROR] = prediction, error + (rounding + noise) * root[k] + blur[k]
+    note[PREDICTION], note[ERROR] = prediction, error + (doubt + noise) * root[k] + rounding[k]
     return error**2 if note[AIM] > 0 else (radius * largest_root) ** 2
 
 
@@ -149,9 +149,9 @@ def _certificate(
 def _gap_estimate(fixed: Array, trace: float, work: Array) -> float:
     """Roughly the gap that `verify` will find, without what rounding adds."""
     w, a, p, z, b, h = work[0], work[1], work[2], work[3], work[4], work[5]
-    total, blur = 0.0, fixed[BLUR]
+    total, rounding = 0.0, fixed[FULL_ROUNDING]
     for i in range(len(a)):
-        miss = max(abs(z[i] - p[i]) - blur[i] / 4, 0.0)
+        miss = max(abs(z[i] - p[i]) - rounding[i] / 4, 0.0)
         total += (b[i] - a[i]) ** 2 / (h[i] + 1 / trace) + miss * min(h[i] * miss, w[i])
     return total
 
@@ -181,7 +181,7 @@ def advance(
     count, going = fixed.shape[1], 0
     work, landing = np.empty((11, count)), np.full(count, scales[0])
     w, a, p, z, b, h, scratch = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
-    y, springs, root = fixed[TARGET], fixed[SPRING], fixed[ROOT]
+    y, curvatures, root = fixed[TARGET], fixed[CURVATURE], fixed[ROOT]
     small = count <= 48 and response.shape[1] == count  # a product here costs less than a return
     floor = 0.0 if form[0] == POWER and form[1] == 1 else 1e-3
     assign(w, fixed[WEIGHT])
@@ -196,7 +196,7 @@ def advance(
             blocks[fold, 0], members[0] = 1, k
         if len(moves):
             add_scaled(a, 1.0, requests[slot])
-            _apply(moves[slot], springs, a, p)
+            _apply(moves[slot], curvatures, a, p)
         w[k], done = note[OWN_WEIGHT], False
         for inner_round in range(ROUNDS):
             size = blocks[fold, 0]
@@ -205,7 +205,7 @@ def advance(
                 project(form, w, y, p, a, fixed[COMPLIANCE], z, b, h)
                 error = _gap_estimate(fixed, scales[0], work)
             else:
-                forces(form, w, y, p, b, h)
+                duals_at(form, w, y, p, b, h)
                 error = _certificate(form, fixed, scales, k, own_rows[fold], note, work)
             note[STALLS] = 0 if error < 0.8 * note[BEST] else note[STALLS] + 1
             note[BEST] = min(note[BEST], error)
@@ -217,7 +217,7 @@ def advance(
                 continue
             effort = 0.0
             for i in range(count):
-                request[i] = (b[i] - a[i]) + (springs[i] * (z[i] - p[i]) if verified else 0.0)
+                request[i] = (b[i] - a[i]) + (curvatures[i] * (z[i] - p[i]) if verified else 0.0)
             for i in members[: blocks[fold, 0]]:
                 request[i] = 0.0
             for i in range(count):
@@ -228,7 +228,7 @@ def advance(
             for i in range(count):
                 scratch[i] = dot(response[i], request)
             add_scaled(a, 1.0, request)
-            _apply(scratch, springs, a, p)
+            _apply(scratch, curvatures, a, p)
         if not done:
             active[going] = fold
             going += 1
@@ -257,16 +257,19 @@ def verify(
 
     The moves become the predictions. `least` bounds the eigenvalues of G from below, for `method.sharpen`.
     """
-    w, blur = fixed[WEIGHT].copy(), np.empty(fixed.shape[1])
+    w, rounding = fixed[WEIGHT].copy(), np.empty(fixed.shape[1])
     for slot, fold in enumerate(active):
         k, p, note = points[fold], moves[slot], notes[fold]
         for i in range(len(p)):
-            p[i], blur[i] = p[i] + fixed[FULL_P, i], fixed[BLUR, i] + noise[slot] * fixed[ROOT, i]
+            p[i], rounding[i] = (
+                p[i] + fixed[FULL_P, i],
+                fixed[FULL_ROUNDING, i] + noise[slot] * fixed[ROOT, i],
+            )
         w[k] = note[OWN_WEIGHT]
-        gap = total_gap(form, w, fixed[TARGET], states[fold, 0], states[fold, 1], p, blur)
+        gap = total_gap(form, w, fixed[TARGET], states[fold, 0], states[fold, 1], p, rounding)
         w[k] = fixed[WEIGHT, k]
         misses = 0.0
         for i in range(len(p)):
-            misses += (abs(p[i] - states[fold, 1, i]) + blur[i]) ** 2
+            misses += (abs(p[i] - states[fold, 1, i]) + rounding[i]) ** 2
         distance = math.sqrt(min(gap, misses / least) if least > 0 and gap < math.inf else gap)
-        note[PREDICTION], note[ERROR], note[GAP] = p[k], distance * fixed[ROOT, k] + blur[k], gap
+        note[PREDICTION], note[ERROR], note[GAP] = p[k], distance * fixed[ROOT, k] + rounding[k], gap

@@ -8,7 +8,7 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.forces import Numbers, project
+from oneout.solver.duals import Numbers, project
 from oneout.solver.vectors import add_scaled, assign, dot
 
 STEPS = 40
@@ -40,7 +40,7 @@ def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Ar
     It stops once the squared distance from the curves has fallen by the factor `reduction`.
     """
     size = len(response)
-    w, y, springs, c, p, a = table[0], table[1], table[2], table[3], table[4], table[5]
+    w, y, curvatures, c, p, a = table[0], table[1], table[2], table[3], table[4], table[5]
     work, system, total = np.empty((7, size)), np.empty((size, size + 1)), np.zeros(size)
     z, b, h, x, move, next_p, next_a = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
     project(form, w, y, p, a, c, z, b, h)
@@ -51,7 +51,7 @@ def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Ar
         for i in range(size):
             scale = 1 / (1 + c[i] * h[i])
             for j in range(size):
-                system[i, j] = scale * (h[i] - springs[i]) * response[i, j]
+                system[i, j] = scale * (h[i] - curvatures[i]) * response[i, j]
             system[i, i] += scale
             system[i, size] = scale * ((b[i] - a[i]) + h[i] * (z[i] - p[i]))
         _eliminate(system, x)
@@ -61,7 +61,7 @@ def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Ar
         while length >= shortest:
             for i in range(size):
                 next_p[i] = p[i] + length * move[i]
-                next_a[i] = a[i] + length * (x[i] - springs[i] * move[i])
+                next_a[i] = a[i] + length * (x[i] - curvatures[i] * move[i])
             project(form, w, y, next_p, next_a, c, z, b, h)
             if _merit(c, next_a, b) < (1 - length / 8) * merit:
                 break

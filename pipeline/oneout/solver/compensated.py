@@ -1,0 +1,65 @@
+"""Products in twice the working precision, for residuals that cancel (Ogita, Rump and Oishi's Dot2)."""
+
+from typing import Any
+
+import numpy as np
+from numba import float64
+from numba.extending import intrinsic
+
+from oneout.arrays import Array
+from oneout.solver.compiled import strict
+from oneout.solver.precision import EPS
+
+LANES = 16  # independent sums, so that the loop vectorises without being reordered
+
+
+def slip(terms: int) -> float:
+    """The error of high + low from `product`, as a share of the terms' total size."""
+    return ((terms + 2 * LANES) * EPS) ** 2
+
+
+@intrinsic
+def _fused(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
+    """a·b + c, rounded once."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return float64(float64, float64, float64), emit
+
+
+@strict
+def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
+    """high + low + a·b, where the new low collects exactly what the new high loses."""
+    term = a * b
+    total = high + term
+    taken = total - high
+    lost = (high - (total - taken)) + (term - taken)
+    return total, low + (lost + _fused(a, b, -term))  # type: ignore[call-arg]
+
+
+@strict
+def product(matrix: Array, high: Array, low: Array) -> tuple[Array, Array]:
+    """matrix·(high + low) as a new pair, whose first part is the sum rounded to float64.
+
+    matrix: (rows, m);  high, low: (m,), with |low| of the order of an ulp of high;  results: (rows,)
+    """
+    out_high, out_low = np.empty(len(matrix)), np.empty(len(matrix))
+    sums, rests = np.empty(LANES), np.empty(LANES)
+    whole = len(high) - len(high) % LANES
+    for i in range(len(matrix)):
+        row = matrix[i]
+        for lane in range(LANES):
+            sums[lane] = rests[lane] = 0.0
+        for start in range(0, whole, LANES):
+            entries, highs, lows = row[start:], high[start:], low[start:]
+            for lane in range(LANES):
+                rest = rests[lane] + entries[lane] * lows[lane]
+                sums[lane], rests[lane] = _add_product(sums[lane], rest, entries[lane], highs[lane])
+        total = rest = 0.0
+        for lane in range(LANES):
+            total, rest = _add_product(total, rest + rests[lane], sums[lane], 1.0)
+        for j in range(whole, len(high)):
+            total, rest = _add_product(total, rest + row[j] * low[j], row[j], high[j])
+        out_high[i], out_low[i] = _add_product(total, 0.0, rest, 1.0)
+    return out_high, out_low

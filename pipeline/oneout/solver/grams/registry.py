@@ -1,0 +1,26 @@
+"""The choice of a form. The first that accepts a sample holds it, and failing all, the whole matrix does."""
+
+from oneout.arrays import Array
+from oneout.model.kernels import Kernel
+from oneout.solver.grams.base import Gram, kernel_matrix
+from oneout.solver.grams.dense import Dense
+from oneout.solver.grams.factored import Factored
+from oneout.solver.grams.truncated import Truncated
+
+FORMS: list[type[Gram]] = [Factored, Truncated]
+
+
+def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:
+    """For distinct inputs of shape (m, d)."""
+    for form in FORMS:
+        if (gram := form.from_kernel(kernel, inputs)) is not None:
+            return gram
+    return Dense(kernel_matrix(kernel, inputs, inputs))
+
+
+def gram_of_matrix(matrix: Array) -> Gram:
+    """For a matrix with distinct rows."""
+    for form in FORMS:
+        if (gram := form.from_matrix(matrix)) is not None:
+            return gram
+    return Dense(matrix)

@@ -1,0 +1,1 @@
+"""The ways to a fit and its folds. `base` says what each offers, and `registry` orders them."""

@@ -1,0 +1,9 @@
+"""The order of the methods. Each that supports a fit gets the folds that those before it left open."""
+
+from oneout.solver.methods.base import Method
+from oneout.solver.methods.chord import Chord
+from oneout.solver.methods.pivoting import Pivoting
+from oneout.solver.methods.refit import Refit
+from oneout.solver.methods.ridge import Ridge
+
+METHODS: list[type[Method]] = [Ridge, Pivoting, Chord, Refit]

@@ -1,0 +1,98 @@
+"""The squared loss in closed form.
+
+With A = (G + I/C)⁻¹, α = A·y and the held-out residual is α_k / A_kk. Repeated inputs never enter a
+matrix: on sites with counts w everything follows from B = (√w·G·√w + I/C)⁻¹.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.errors import NotCertified
+from oneout.solver.grams.base import Inverse, RidgeErrors
+from oneout.solver.methods.base import ADVICE, Folds, FullFit, Method, require
+from oneout.solver.precision import TOLERANCE, tolerance
+from oneout.solver.training import Training
+
+
+class Ridge(Method):
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return training.curve.quadratic and weight < math.inf
+
+    @cached_property
+    def _inverse(self) -> Inverse:
+        try:
+            return self.training.inverse(self.weight)
+        except np.linalg.LinAlgError:
+            raise NotCertified(f"The ridge is lost in the rounding of the Gram matrix. {ADVICE}") from None
+
+    def _times(self, v: Array) -> Array:
+        """A·v"""
+        design = self.training.design
+        if not design.merged:
+            return self._inverse.times(v)
+        mean, root = design.pool(v) / design.counts, np.sqrt(design.counts)
+        return self.weight * (v - mean[design.site]) + (self._inverse.times(root * mean) / root)[design.site]
+
+    def _of_a_point(self, diagonal: Array, within_site: float) -> Array:
+        """For each site, the diagonal entry of a power of A at one of its points, from that of B."""
+        design = self.training.design
+        return (within_site * (design.counts - 1) + diagonal) / design.counts if design.merged else diagonal
+
+    @cached_property
+    def _pivots(self) -> Array:
+        return self._of_a_point(self._inverse.diagonal, self.weight)
+
+    @cached_property
+    def _alpha(self) -> Array:
+        design, y = self.training.design, self.training.y
+        alpha = self._times(y)
+        for _ in range(self._inverse.refinements):
+            predictions = design.spread(design.gram.times(design.pool(alpha)))
+            alpha += self._times(y - alpha / self.weight - predictions)
+        return alpha
+
+    @cached_property
+    def _errors(self) -> RidgeErrors:
+        y = self.training.y
+        return self._inverse.errors(self.training.design.pool(self._alpha), math.sqrt(y @ y), self._pivots)
+
+    @cached_property
+    def _held_out(self) -> tuple[Array, Array]:
+        """Every fold's prediction, and a bound on its error."""
+        spread, errors = self.training.design.spread, self._errors
+        residuals = self._alpha / spread(self._pivots)
+        return self.training.y - residuals, spread(errors.offset) + spread(errors.slope) * np.abs(residuals)
+
+    def fit(self) -> FullFit:
+        # The folds' certificate covers the fit, whose residuals are theirs times A_kk/C ≤ 1.
+        held_out, errors = self._held_out
+        if not (worst := errors.max()) <= TOLERANCE:
+            require(worst, tolerance(held_out), "The closed form")
+        alpha = self._alpha
+        predictions = self.training.y - alpha / self.weight
+        return FullFit(alpha, predictions, max(float(alpha @ predictions), 0.0), self._errors.distance)
+
+    def folds(self, points: Indices) -> Folds:
+        (held_out, errors), alpha = self._held_out, self._alpha
+        unit = np.zeros(len(alpha))
+        unit[-1] = 1
+        column = self._times(unit)
+        last = alpha - alpha[-1] / column[-1] * column
+        last[-1] = 0
+        if len(points) < len(alpha):
+            held_out, errors = held_out[points], errors[points]
+        return Folds(held_out, errors, last)
+
+    def complements(self) -> Array:
+        """A_kk = C·(1 − H_kk) for each point, where H is the hat matrix."""
+        return self.training.design.spread(self._pivots)
+
+    def integrated_loo_error(self, truth: Array, variance: float) -> float:
+        """The mean of the leave-one-out error over y = truth + noise of this variance."""
+        spread = self.training.design.spread
+        noise = variance * spread(self._of_a_point(self._inverse.squared_diagonal(), self.weight**2))
+        return float(np.mean((self._times(truth) ** 2 + noise) / spread(self._pivots) ** 2))
