@@ -31,7 +31,7 @@ def test_repeated_sentences_become_footnotes_except_in_csv():
 
 
 def test_latex_escapes_text_and_sets_numbers_as_mathematics():
-    assert latex_text(r"a_b^c $5% \x&") == r"a\_b\textasciicircum{}c \$5\% \textbackslash{}x\&"
+    assert latex_text(r"a_b^c $5% \x& c_n") == r"a\_b{\textasciicircum}c \$5\% {\textbackslash}x\& $c_n$"
     assert r"{[}1{]} & $-3.33\times10^{-8}$ & -- & $\infty$ \\" in table(["[1]"]).latex()
 
 

@@ -8,38 +8,33 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pylatexenc.latexencode import RULE_REGEX, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+
 from oneout.analysis.wording import number, printable
 
-_SYMBOLS = {
-    "λ": r"\lambda",
-    "ε": r"\varepsilon",
-    "ρ": r"\rho",
-    "Ω": r"\Omega",
-    "≤": r"\le",
-    "≥": r"\ge",
-    "±": r"\pm",
-    "−": r"-",
-    "×": r"\times",
-    "·": r"\cdot",
-    "√": r"\surd",
-    "∞": r"\infty",
-    "‖": r"\|",
-    "²": r"{}^2",
-}
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {character: f"{{{character}}}" for character in "[]*-'`"}  # no option of a line break, and no ligature
-    | {
-        "\\": r"\textbackslash{}",
-        "^": r"\textasciicircum{}",
-        "~": r"\textasciitilde{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        '"': r"\texttt{\char34}",
-        "\n": " ",
-    }
-    | {symbol: f"${macro}$" for symbol, macro in _SYMBOLS.items()}
+_LITERAL = UnicodeToLatexConversionRule(
+    RULE_REGEX,
+    [
+        (re.compile(r"(?<!\w)c_n(?!\w)"), r"$c_n$"),
+        (re.compile(r"[][*'`-]"), r"{\g<0>}"),  # no option of a line break, and no ligature
+        (re.compile(r"\|"), r"\\ensuremath{|}"),
+        (re.compile('"'), r"\\texttt{\\char34}"),
+        (re.compile("\n"), " "),
+        (re.compile("√"), r"\\ensuremath{\\surd}"),
+        (re.compile("ᵀ"), r"\\textsuperscript{T}"),
+        (re.compile("(.)\N{COMBINING CIRCUMFLEX ACCENT}"), lambda found: _hatted(found[1])),
+    ],
+)
+_SCRIPTS = UnicodeToLatexConversionRule(
+    RULE_REGEX,
+    [
+        (re.compile(r"_(?<!\w\w_)(\w{1,2}\b|\{[^}]*\})"), lambda found: _script("sub", found[1])),
+        (re.compile(r"\^(\([^()]*\)|\w)"), lambda found: _script("super", found[1])),
+    ],
+)
+_TEXT, _FORMULA = (
+    UnicodeToLatexEncoder(conversion_rules=[*rules, _LITERAL, "defaults"], unknown_char_warning=False)
+    for rules in ([], [_SCRIPTS])
 )
 _LONGEST_UNBROKEN = 32  # characters; a column with more is set as a paragraph
 _MOST_ON_A_PAGE = 40
@@ -49,6 +44,7 @@ class Column(NamedTuple):
     title: str
     form: str = ""  # how its numbers are shown; empty for text
     aside: bool = False  # its sentences repeat, so each is printed once, under the table
+    formula: bool = False  # its _ and ^ are subscripts and exponents
 
 
 @dataclass(frozen=True)
@@ -91,10 +87,7 @@ class Table:
             for i, column in enumerate(self.columns)
         )
         body = [
-            [
-                _latex_number(cell) if column.form else latex_text(cell)
-                for column, cell in zip(self.columns, row, strict=True)
-            ]
+            [_latex_cell(column, cell) for column, cell in zip(self.columns, row, strict=True)]
             for row in rows
         ]
         header, *lines = (
@@ -131,10 +124,25 @@ def _exact(value: float) -> str:
 
 
 def latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX)
+    return _TEXT.unicode_to_latex(printable(text))
 
 
-def _latex_number(shown: str) -> str:
+def latex_formula(text: str) -> str:
+    """As text, but with subscripts and exponents in their places."""
+    return _FORMULA.unicode_to_latex(printable(text))
+
+
+def _script(side: str, text: str) -> str:
+    return rf"\text{side}script{{{latex_formula(text[1:-1] if text[0] in '({' else text)}}}"
+
+
+def _hatted(letter: str) -> str:
+    return rf"\ensuremath{{\hat{{{latex_text(letter)}}}}}"
+
+
+def _latex_cell(column: Column, shown: str) -> str:
+    if not column.form:
+        return latex_formula(shown) if column.formula else latex_text(shown)
     if shown == "-":
         return "--"
     return "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", shown).replace("inf", r"\infty") + "$"
