@@ -65,7 +65,7 @@ def test_the_command_writes_an_offline_page_and_its_exports(folder, tmp_path, mo
     with open(tmp_path / "paper" / "slopes.csv", encoding="utf-8") as file:
         assert [float(row["slope"]) for row in csv.DictReader(file)] == slopes.tolist()
     drawn = {re.sub(r"-\d+$", "", path.stem).replace("-", "_") for path in (tmp_path / "paper").glob("*.pdf")}
-    assert drawn == set(oneout.plots.__all__)
+    assert drawn == {"opening", *oneout.plots.__all__}
     assert b"/Type3" not in (tmp_path / "paper" / "variance-1.pdf").read_bytes()
 
 

@@ -3,7 +3,6 @@
 import shlex
 import sys
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,18 +13,29 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from oneout.analysis.curves import Curves, varying
+from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure, main_quantity
 from oneout.analysis.exponents import UPPER
 from oneout.analysis.rates import RateFit
+from oneout.analysis.readings import against_theory, tally_of_bounds, violations
 from oneout.analysis.status import Status
-from oneout.analysis.wording import counted, estimate, interval, label, number, printable
+from oneout.analysis.wording import (
+    counted,
+    describe_place,
+    estimate,
+    interval,
+    label,
+    number,
+    one_line,
+    printable,
+)
 from oneout.store import RunFolder
 
 if TYPE_CHECKING:
     from oneout.sweep.plan import Plan
 
 MOST_ROWS = 20
+_MAIN_COLUMNS = {"loo_error": "LOO error", "risk": "true risk", "excess_risk": "excess risk"}
 
 
 def say(message: str) -> None:
@@ -33,16 +43,16 @@ def say(message: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, labels: int | None = None) -> None:
-    """The first `labels` columns are text, and the rest are numbers."""
+    """The first `labels` columns are text, as are those without a title. The rest are numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(header):
         table.add_column(
-            Text(printable(title)),
-            justify="left" if labels is None or index < labels else "right",
+            Text(one_line(title)),
+            justify="left" if labels is None or index < labels or not title else "right",
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(printable(value)) for value in row))
+        table.add_row(*(Text(one_line(value)) for value in row))
     console = Console(width=None if sys.stdout.isatty() else 200)
     console.print()
     console.print(table)
@@ -59,42 +69,53 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
+def _paragraph(text: str, indent: str = "") -> None:
+    say(textwrap.fill(one_line(text), 100, subsequent_indent=indent))
+
+
+def _labels(curve: Curve, dims: Sequence[str]) -> list[str]:
+    return [label(curve.place[dim]) for dim in dims]
+
+
+def _last(curve: Curve, measure: Measure) -> str:
+    found = measure(curve)
+    return estimate(found.mean[-1], found.margin[-1])
+
+
+def _more(count: int, noun: str) -> None:
+    if count > MOST_ROWS:
+        say(f"… and {counted(count - MOST_ROWS, f'more {noun}')}.")
+
+
 def show_summary(summary: xr.Dataset) -> None:
-    """The cells at the largest n, and a count of the verdicts."""
-    fixed = [dim for dim in summary["draws_asked"].dims[1:] if summary.sizes[dim] == 1 and dim != "n"]
-    last = summary.isel(n=-1).squeeze(fixed)
-    shared = "".join(f", {dim} = {label(last[dim].item())}" for dim in fixed)
-    dims = last["draws_asked"].dims
-    names = [("loo_error", "LOO error"), ("risk", "true risk"), ("excess_risk", "excess risk")]
-    shown = [(name, title) for name, title in names if last[f"{name}_mean"].notnull().any()]
-    places = [tuple(place) for place in np.argwhere(last["draws_asked"].values > 0)]
-    rows = [
-        [label(last[dim].values[i]) for dim, i in zip(dims, place, strict=True)]
-        + [
-            estimate(last[f"{name}_mean"].values[place], last[f"{name}_se"].values[place])
-            for name, _ in shown
-        ]
-        for place in places[:MOST_ROWS]
-    ]
-    say(
-        f"\n{summary.attrs['name']} at n = {int(last['n']):,}{shared}, "
-        f"from {int(last['draws_done'].max()):,} draws (mean ± standard error):"
+    """The cells at the largest n, what is wrong, and how the bounds fared."""
+    curves = Curves(summary)
+    every = list(curves)
+    dims = varying([curve.place for curve in every]) or ["loss"]
+    shared = describe_place({dim: value for dim, value in every[0].place.items() if dim not in dims})
+    shown = {
+        title: Measure(name)
+        for name, title in _MAIN_COLUMNS.items()
+        if not np.isnan(curves.array(f"{name}_mean")[..., -1]).all()
+    }
+    say("")
+    _paragraph(
+        f"{summary.attrs['name']} at n = {curves.n[-1]:,.0f}{', ' * bool(shared)}{shared}, from "
+        f"{counted(int(curves.array('draws_done')[..., -1].max()), 'draw')} (± is a 95% interval):"
     )
-    show_table([*map(str, dims), *(title for _, title in shown)], rows, labels=len(dims))
-    if len(places) > MOST_ROWS:
-        say(f"… and {len(places) - MOST_ROWS:,} more cells.")
+    rows = [
+        [*_labels(curve, dims), *(_last(curve, measure) for measure in shown.values())]
+        for curve in every[:MOST_ROWS]
+    ]
+    show_table([*dims, *shown], rows, labels=len(dims))
+    _more(len(every), "cell")
     for note in sorted(set(summary["note"].values.ravel()) - {""}):
-        say(f"Note: {note}.")
-    verdicts = Counter(summary["bound_verdict"].values.ravel())
-    if any(counts := [verdicts[verdict] for verdict in ("holds", "vacuous", "inconclusive", "violated")]):
-        say(
-            "\nBounds over all cells: {:,} hold, {:,} vacuous, {:,} inconclusive, {:,} violated.".format(
-                *counts
-            )
-        )
-    if verdicts["violated"]:
-        broken = (summary["bound_verdict"] == "violated").any(summary["draws_done"].dims)
-        say(f"VIOLATED: {', '.join(summary['bound'].values[broken.values])}")
+        _paragraph(f"Note: {note}.", "  ")
+    if tally := tally_of_bounds(curves):
+        say("")
+        _paragraph(tally)
+    if broken := violations(curves):
+        _paragraph(f"VIOLATED: {broken}")
 
 
 def show_slopes(summary: xr.Dataset) -> None:
@@ -112,19 +133,20 @@ def show_slopes(summary: xr.Dataset) -> None:
         marks = [remarks.setdefault(note, len(remarks) + 1) for note in notes if note]
         rows.append(
             [
-                *(label(curve.place[dim]) for dim in dims),
+                *_labels(curve, dims),
                 number(rate["slope"], ".3f"),
                 interval(rate["slope_low"], rate["slope_high"]),
                 "≤ " * (rate["predicted_kind"] == UPPER) + number(rate["predicted_slope"], ".3f"),
+                against_theory(rate),
                 ",".join(map(str, marks)),
             ]
         )
     say(f"\nLog-log slope of the {measure.title}, n = {curves.n[0]:,.0f} to {curves.n[-1]:,.0f}:")
-    show_table([*dims, "slope", "95% interval", "theory", "note" if remarks else ""], rows, labels=len(dims))
-    if len(every) > MOST_ROWS:
-        say(f"… and {counted(len(every) - MOST_ROWS, 'more curve')}.")
+    header = [*dims, "slope", "95% interval", "theory", "", "note" if remarks else ""]
+    show_table(header, rows, labels=len(dims))
+    _more(len(every), "curve")
     for remark, mark in remarks.items():
-        say(textwrap.fill(f"{mark}: {remark}.", 80, subsequent_indent="   "))
+        _paragraph(f"{mark}: {remark}.", "   ")
 
 
 def show_status(status: Status, folder: RunFolder) -> None:
@@ -145,12 +167,14 @@ def show_status(status: Status, folder: RunFolder) -> None:
         say(f"\n{count:,} failed: {reason}\n  oneout.replay({str(folder.path)!r}, {arguments}).measurements")
     if len(status.reasons) > 5:
         say(f"… and {len(status.reasons) - 5:,} other reasons.")
-    if state == "incomplete":
+    if total.missing and not running:
         option = f" --shard {layout.shard[0]}/{layout.shard[1]}" if shard else ""
         say(
             f"\nTo compute the rest: oneout run {shlex.quote(str(folder.study))} "
             f"--out {shlex.quote(str(folder.path))}{option}"
         )
+    elif total.failed and not running:
+        say("\nNothing is missing. Another run would try the failed draws again.")
 
 
 def show_whereabouts(folder: RunFolder) -> None:

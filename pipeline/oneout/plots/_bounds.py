@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 
 from oneout.analysis.curves import Curve, Results, varying
 from oneout.analysis.estimates import Measure, bounds_mean_of
+from oneout.analysis.readings import verdicts_of
 from oneout.errors import Refused
 from oneout.plots import _canvas as canvas
 
@@ -20,7 +21,6 @@ VERDICT_COLOURS = {
     "not_applicable": "#F0F0F0",
 }
 _MOST_LABELS = 40
-_HEADROOM = 1e6  # a right side may be astronomical; the rest must stay readable
 
 
 def bounded_quantity(curve: Curve) -> str:
@@ -46,7 +46,8 @@ def chain(curve: Curve) -> list[list[str]]:
 def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False, **labels: Any) -> Axes:
     """For one curve: the LOO error, and above it every bound on it. With `gaps`, each bound's gap instead.
 
-    In a `radius` study the bounds are on the excess risk.
+    In a `radius` study the bounds are on the excess risk. A bound so large that it would flatten the rest is
+    named in the legend, and not drawn.
     """
     curve, *others = canvas.chosen(summary, labels)
     if others:
@@ -57,12 +58,12 @@ def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False,
     measure, n, ax = Measure(bounded_quantity(curve)), curve.n, canvas.logarithmic(ax)
     left = measure(curve)
     trivial = curve["zero_risk"] - (curve["reference_risk"] if measure.quantity == "excess_risk" else 0)
-    ceiling = _HEADROOM * np.fmax.reduce(np.r_[left.mean, trivial])
-    for index, link in enumerate(chain(curve)):
-        found = Measure("gap" if gaps else "rhs", link[0])(curve)
+    links = [(link, Measure("gap" if gaps else "rhs", link[0])(curve)) for link in chain(curve)]
+    ceiling = canvas.ceiling(left.mean, trivial, *(found.mean for _, found in links[-1:]))
+    for index, (link, found) in enumerate(links):
         beyond = found.mean > ceiling
         values = np.where(beyond, np.nan, np.where(np.abs(found.mean) <= found.resolution, 0, found.mean))
-        name = "\n".join(link) + (f"\n(off the scale at {beyond.sum()} of the n)" if beyond.any() else "")
+        name = "\n".join(link) + canvas.off_scale(found.mean, ceiling)
         canvas.trace(ax, n, values, found.margin, name, **canvas.style(index))
     if not gaps:
         canvas.trace(ax, n, left.mean, left.margin, measure.title, color="black", marker="o")
@@ -101,7 +102,7 @@ def verdicts(summary: Results, ax: Axes | None = None, **labels: Any) -> Axes:
         return ax
     codes = {verdict: code for code, verdict in enumerate(VERDICT_COLOURS)}
     grid = [
-        [codes.get(verdict, np.nan) for curve in curves for verdict in curve.of_bound(bound, "verdict")]
+        [codes.get(verdict, np.nan) for curve in curves for verdict in verdicts_of(curve, bound)]
         for bound in bounds
     ]
     colours = ListedColormap(list(VERDICT_COLOURS.values()))

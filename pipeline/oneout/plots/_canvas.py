@@ -1,5 +1,6 @@
 """What the figures share: styles, error bands, legends, and users' text kept as text."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from oneout.errors import Refused
 SIZE = (7.0, 4.0)  # inches: the width of a page
 LEGEND_LINES = 26
 GREY = "#555555"
+_HEADROOM = 10.0  # above measurements that are all alike
+_LARGEST_TICK = 100_000  # from here on, ticks at each n would run into each other
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The markers do that in grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933")
@@ -79,15 +82,32 @@ def trace(ax: Axes, x: Array, y: Array, margin: Array | None, name: str, **look:
         )
 
 
+def ceiling(*measured: Array) -> float:
+    """How high a bound may go. Up to there, the measurements keep a good part of the axis."""
+    values = np.concatenate(measured)
+    if not (values := values[np.isfinite(values) & (values > 0)]).size:
+        return math.inf
+    return float(values.max() * max(_HEADROOM, (values.max() / values.min()) ** 3))
+
+
+def off_scale(values: Array, top: float) -> str:
+    """What the legend says of values above the ceiling."""
+    if not (beyond := values[values > top]).size:
+        return ""
+    share = "" if beyond.size == np.count_nonzero(~np.isnan(values)) else "partly "
+    return f"\n({share}off the scale, up to {beyond.max():.2g})"
+
+
 def key(ax: Axes, name: str, **look: Any) -> None:
     """A legend entry that explains a kind of line."""
-    ax.plot([], [], label=plain(name, 36), color=GREY, linewidth=1, **look)
+    ax.plot([], [], label=plain(name, 36), color=GREY, **{"linewidth": 1} | look)
 
 
 def sample_sizes(ax: Axes, n: Array) -> None:
     ax.set_xlim(n[0] / 1.15, n[-1] * 1.15)
-    ticks = n[:: -(-len(n) // 8)]
-    ax.set_xticks(ticks, [f"{size:.0f}" for size in ticks])
+    if n[-1] < max(_LARGEST_TICK, 100 * n[0]):
+        ticks = n[::-1][:: -(-len(n) // 8)][::-1]
+        ax.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
 
 
 def logarithmic(ax: Axes | None) -> Axes:

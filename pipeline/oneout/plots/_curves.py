@@ -9,10 +9,24 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from oneout.analysis.curves import Curve, Results
-from oneout.analysis.estimates import EXCESSES, Measure, tuning_quantity
+from oneout.analysis.estimates import EXCESSES, RISKS, Measure, tuning_quantity
 from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
-from oneout.plots._canvas import chosen, finish, key, logarithmic, names, sample_sizes, style, trace
+from oneout.analysis.readings import slope_of
+from oneout.arrays import Array
+from oneout.plots._canvas import (
+    GREY,
+    ceiling,
+    chosen,
+    finish,
+    key,
+    logarithmic,
+    names,
+    off_scale,
+    sample_sizes,
+    style,
+    trace,
+)
 
 _DASHES = (":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3)))
 _GUIDES = {RATE: ("predicted rate", (0, (5, 2))), UPPER: ("slope of the upper bound", (0, (2, 2)))}
@@ -21,22 +35,38 @@ _GUIDES = {RATE: ("predicted rate", (0, (5, 2))), UPPER: ("slope of the upper bo
 def _slope_text(rate: dict[str, Any]) -> str:
     if math.isnan(rate["slope"]):
         return "no slope"
-    margin = rate["slope_high"] - rate["slope"]
-    form = "z.3f" if margin < 0.02 else "z.2f"
-    text = f"slope {rate['slope']:{form}}".replace("-", "−") + (f" ± {margin:{form}}" if margin > 0 else "")
-    return text + (", bends" if rate["lack_of_fit"] else "")
+    return f"slope {slope_of(rate)}" + (", bends" if rate["lack_of_fit"] else "")
 
 
 def _right_sides(
-    ax: Axes, curves: list[Curve], bounds: str | Sequence[str], side: str, power: int = 0
+    ax: Axes, curves: list[Curve], bounds: str | Sequence[str], side: str, top: float, power: int = 0
 ) -> None:
-    """Each in the colour of its curve, times n^power."""
+    """Each in the colour of its curve, times n^power, as far as `top`."""
     for number, bound in enumerate([bounds] if isinstance(bounds, str) else bounds):
         measure, dashes = Measure(side, bound).checked(curves[0].among), _DASHES[number % len(_DASHES)]
-        sides = [measure(curve).mean * curve.n**power for curve in curves]
-        for index, (curve, values) in enumerate(zip(curves, sides, strict=True)):
-            trace(ax, curve.n, values, None, "", color=style(index)["color"], linestyle=dashes)
-        key(ax, bound + ("" if np.isfinite(sides).any() else " (no finite value)"), linestyle=dashes)
+        sides = np.array([measure(curve).mean * curve.n**power for curve in curves])
+        for index, values in enumerate(np.where(sides > top, np.nan, sides)):
+            trace(ax, curves[0].n, values, None, "", color=style(index)["color"], linestyle=dashes)
+        remark = off_scale(sides, top) if np.isfinite(sides).any() else " (no finite value)"
+        key(ax, bound + remark, linestyle=dashes)
+
+
+def _trivial(curve: Curve, quantity: str) -> Array:
+    """What p = 0 achieves."""
+    if quantity in EXCESSES:
+        return curve["zero_risk"] - curve["reference_risk"]
+    return curve["zero_risk"] if quantity in RISKS else np.full(len(curve.n), np.nan)
+
+
+def _trivial_lines(ax: Axes, n: Array, values: Array) -> None:
+    """One for each curve, unless they all share it."""
+    look: dict[str, Any] = {"linewidth": 3, "alpha": 0.3}
+    if np.allclose(values, values[0]):
+        trace(ax, n, values[0], None, "p = 0", color=GREY, **look)
+    elif np.isfinite(values).any():
+        for index, line in enumerate(values):
+            trace(ax, n, line, None, "", color=style(index)["color"], **look)
+        key(ax, "p = 0", **look)
 
 
 def learning_curves(
@@ -51,11 +81,25 @@ def learning_curves(
 ) -> Axes:
     """The mean of `quantity` against n.
 
-    `bounds` adds those right sides, less the reference risk if the quantity is an excess. `slopes` puts the
-    fitted slopes in the legend, and `predicted` draws the predicted ones through each curve's last point.
+    `bounds` adds those right sides, less the reference risk if the quantity is an excess, and what p = 0
+    achieves. `slopes` puts the fitted slopes in the legend, and `predicted` draws the predicted ones through
+    each curve's last point.
     """
     curves = chosen(summary, labels)
     measure = Measure(quantity).checked(curves[0].among)
+    return draw_curves(ax, curves, measure, bounds=bounds, slopes=slopes, predicted=predicted)
+
+
+def draw_curves(
+    ax: Axes | None,
+    curves: list[Curve],
+    measure: Measure,
+    *,
+    bounds: str | Sequence[str] = (),
+    slopes: bool = True,
+    predicted: bool = True,
+) -> Axes:
+    """`learning_curves` for any list of curves, which need not fill a box of the grid."""
     title, apart = names([curve.place for curve in curves])
     ax, kinds = logarithmic(ax), set()
     for index, (curve, name) in enumerate(zip(curves, apart, strict=True)):
@@ -68,7 +112,11 @@ def learning_curves(
             ax.plot(n, guide, color=style(index)["color"], linestyle=_GUIDES[kind][1], linewidth=0.8)
     for name, dashes in (_GUIDES[kind] for kind in sorted(kinds)):
         key(ax, name, linestyle=dashes)
-    _right_sides(ax, curves, bounds, "excess" if quantity in EXCESSES else "rhs")
+    if len(bounds):
+        trivial = np.array([_trivial(curve, measure.quantity) for curve in curves])
+        top = ceiling(*trivial, *(measure(curve).mean for curve in curves))
+        _right_sides(ax, curves, bounds, "excess" if measure.quantity in EXCESSES else "rhs", top)
+        _trivial_lines(ax, curves[0].n, trivial)
     sample_sizes(ax, curves[0].n)
     return finish(ax, title, "sample size $n$", measure.title)
 
@@ -78,16 +126,16 @@ def variance(
 ) -> Axes:
     """n · Var Z against n, which is level if the LOO error is as steady as a mean of independent terms.
 
-    `bounds` adds n times those right sides.
+    `bounds` adds n times those right sides, where they would not flatten the rest.
     """
     curves = chosen(summary, labels)
     title, apart = names([curve.place for curve in curves])
     ax = logarithmic(ax)
-    for index, (curve, name) in enumerate(zip(curves, apart, strict=True)):
-        found = Measure("loo_variance")(curve)
-        trace(ax, curve.n, curve.n * found.mean, curve.n * found.margin, name, **style(index))
-    _right_sides(ax, curves, bounds, "rhs", power=1)
-    sample_sizes(ax, curves[0].n)
+    n, variances = curves[0].n, [Measure("loo_variance")(curve) for curve in curves]
+    for index, (found, name) in enumerate(zip(variances, apart, strict=True)):
+        trace(ax, n, n * found.mean, n * found.margin, name, **style(index))
+    _right_sides(ax, curves, bounds, "rhs", ceiling(*(n * found.mean for found in variances)), power=1)
+    sample_sizes(ax, n)
     return finish(ax, title, "sample size $n$", "n · Var Z")
 
 

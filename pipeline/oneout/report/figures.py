@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
@@ -14,13 +14,17 @@ from matplotlib.figure import Figure
 from oneout import plots
 from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure
+from oneout.analysis.readings import best_schedules, by_schedule, schedule_of
 from oneout.analysis.wording import describe_place
 from oneout.plots._bounds import applicable, chain, verdicts_size
 from oneout.plots._canvas import SIZE
+from oneout.plots._curves import draw_curves
 
 MOST_PANELS = 6  # of one kind
 _CURVES_IN_A_PANEL = 6
 _CURVES_IN_A_MAP = 24
+
+Thing = TypeVar("Thing")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,9 @@ def _split(curves: list[Curve], most: int) -> Iterator[list[Curve]]:
     if len(curves) <= most:
         yield curves
         return
-    first, *others = sorted(varying([curve.place for curve in curves]), key=("c_n", "radius").__contains__)
+    first, *others = sorted(
+        varying([curve.place for curve in curves]), key=schedule_of(curves[0].among).__eq__
+    )
     if others:
         yield from (box for group in _grouped(curves, [first]) for box in _split(group, most))
     else:
@@ -68,6 +74,11 @@ def _grouped(curves: list[Curve], dims: list[str]) -> list[list[Curve]]:
     return list(groups.values())
 
 
+def _spread(things: list[Thing], most: int) -> list[Thing]:
+    """All of them, or so many at even steps."""
+    return [things[round(index)] for index in np.linspace(0, len(things) - 1, min(len(things), most))]
+
+
 def _panel(name: str, description: str, size: tuple[float, float], draw: Callable[..., Any]) -> Panel:
     figure = Figure(figsize=size, layout="constrained")
     draw(figure.subplots())
@@ -79,8 +90,7 @@ def _gallery(
 ) -> Gallery:
     """Of too many groups, it shows an even spread."""
     panels = []
-    spread = np.linspace(0, len(groups) - 1, min(len(groups), MOST_PANELS)).round().astype(int)
-    for number, group in enumerate((groups[index] for index in spread), start=1):
+    for number, group in enumerate(_spread(groups, MOST_PANELS), start=1):
         among, places = group[0].among, [curve.place for curve in group]
         indices = map(np.unique, np.transpose([curve.index for curve in group]))
         box = among.summary.isel(dict(zip(among.dims, indices, strict=True)))
@@ -91,6 +101,22 @@ def _gallery(
     return Gallery(title, note, plot.__name__, panels, len(groups) - len(panels))
 
 
+def headline(curves: Curves) -> list[Curve]:
+    """The curves of the opening figure."""
+    return _spread(best_schedules(curves), _CURVES_IN_A_PANEL)
+
+
+def opening(shown: list[Curve], measure: Measure) -> Panel:
+    curves = shown[0].among
+    caption = f"The {measure.title} against the sample size"
+    if (groups := len(by_schedule(curves))) < len(list(curves)):
+        caption += f", each curve at the {schedule_of(curves)} that is best at the largest n"
+    if len(shown) < groups:
+        caption += f" ({len(shown)} of {groups} such curves)"
+    caption += ". Bands, and every ± on this page, are 95% intervals."
+    return _panel("opening", caption, SIZE, partial(draw_curves, curves=shown, measure=measure))
+
+
 def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Gallery]:
     def having(what: Measure) -> list[Curve]:
         return [curve for curve in curves if not np.isnan(what(curve).mean).all()]
@@ -98,13 +124,12 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
     def panels(chosen: list[Curve], most: int = _CURVES_IN_A_PANEL) -> list[list[Curve]]:
         return list(_split(chosen, most)) if chosen else []
 
-    schedule = "radius" if "radius" in curves.dims else "c_n"
-    sweeps = _grouped(having(measure), [dim for dim in curves.dims if dim != schedule])
+    schedule, sweeps = schedule_of(curves), by_schedule(having(measure))
     chains = [[curve] for curve in curves if chain(curve)]
     found = [
         _gallery(
             "Learning curves",
-            "Bands, and each slope's ±, are 95% intervals. Predicted slopes pass through the last point.",
+            "Every curve of the study. Predicted slopes pass through the last point.",
             plots.learning_curves,
             panels(having(measure)),
             quantity=measure.quantity,
@@ -126,7 +151,7 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
         ),
         _gallery(
             "Verdicts",
-            "Bounds that apply to none of a panel's cells are left out of it.",
+            "A vacuous bound is no better than p = 0. Bounds that apply nowhere in a panel are left out.",
             plots.verdicts,
             [group for group in panels(list(curves), _CURVES_IN_A_MAP) if applicable(group)],
         ),

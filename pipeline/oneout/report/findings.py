@@ -1,16 +1,23 @@
 """What a reader should know before any table: first what is wrong, then what was found."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from oneout.analysis.curves import Curves, varying
+from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure
-from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
+from oneout.analysis.readings import (
+    against_theory,
+    by_schedule,
+    prediction_of,
+    schedule_of,
+    slope_of,
+    tally_of_bounds,
+    violations,
+)
 from oneout.analysis.verdicts import FEWEST_DRAWS
-from oneout.analysis.wording import counted, describe_place, interval
+from oneout.analysis.wording import counted, describe_place, estimate
 
 
 class Finding(NamedTuple):
@@ -36,38 +43,41 @@ def _draws(curves: Curves, running: bool) -> Iterator[Finding]:
         yield Finding(f"In some cells, {note}.")
 
 
+def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Finding:
+    """One curve of the opening figure."""
+    schedule, found, rate = schedule_of(curve.among), measure(curve), RateFit(measure)(curve)
+    text = f"For {describe_place({dim: curve.place[dim] for dim in dims})}, "
+    if math.isnan(found.mean[-1]):
+        return Finding(text + f"there is no {measure.title} at n = {curve.n[-1]:,.0f}.")
+    chosen = describe_place({schedule: curve.place[schedule]})
+    value = f"the {measure.title} at n = {curve.n[-1]:,.0f} is {estimate(found.mean[-1], found.margin[-1])}"
+    text += f"{chosen} is the best of the {rivals} tried. With it, " if rivals > 1 else f"{chosen}, "
+    text += f"{value}."
+    if not math.isnan(rate["slope"]):
+        text += f" Its slope is {slope_of(rate)}"
+        text += f", where theory gives {predicted}" if (predicted := prediction_of(rate)) else ""
+        text += f" ({verdict})." if (verdict := against_theory(rate)) else "."
+    return Finding(text)
+
+
+def _outcomes(curves: Curves, measure: Measure, shown: list[Curve]) -> Iterator[Finding]:
+    places, groups = [curve.place for curve in curves], by_schedule(curves)
+    dims = [dim for dim in varying(places) if dim != schedule_of(curves)] or ["loss"]
+    for curve in shown:
+        rivals = next(len(group) for group in groups if curve in group)
+        yield _outcome(curve, measure, dims, rivals)
+
+
 def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
     if len(curves.n) < 2:
         yield Finding("There are no slopes, because the study has only one n.")
         return
-    rates: list[dict[str, Any]] = [RateFit(measure)(curve) | {"place": curve.place} for curve in curves]
-    dims = varying([rate["place"] for rate in rates]) or ["loss"]
-    fitted = sorted((rate for rate in rates if not math.isnan(rate["slope"])), key=lambda rate: rate["slope"])
-
-    def described(rate: dict[str, Any]) -> str:
-        limits = "" if math.isnan(rate["slope_se"]) else " " + interval(rate["slope_low"], rate["slope_high"])
-        return f"{rate['slope']:z.3f}{limits} for {describe_place({dim: rate['place'][dim] for dim in dims})}"
-
-    if len(fitted) == 1:
-        yield Finding(f"The slope of the {measure.title} is {described(fitted[0])}.")
-    elif fitted:
+    rates = [RateFit(measure)(curve) for curve in curves]
+    fitted = [rate for rate in rates if not math.isnan(rate["slope"])]
+    if any(against_theory(rate).startswith(("slower", "faster by")) for rate in fitted):
         yield Finding(
-            f"The slope of the {measure.title} runs from {described(fitted[0])}, to {described(fitted[-1])}."
-        )
-    testable = [rate for rate in fitted if not math.isnan(rate["slope_se"])]
-    if sharp := [rate for rate in testable if rate["predicted_kind"] == RATE]:
-        inside = sum(rate["slope_low"] <= rate["predicted_slope"] <= rate["slope_high"] for rate in sharp)
-        caveat = " A slope at finite n need not equal its limit." * (inside < len(sharp))
-        yield Finding(
-            f"The 95% interval holds the predicted rate on {inside} of "
-            f"{counted(len(sharp), 'curve')} with such a prediction.{caveat}"
-        )
-    if capped := [rate for rate in testable if rate["predicted_kind"] == UPPER]:
-        slower = sum(rate["slope_low"] > rate["predicted_slope"] for rate in capped)
-        caveat = " That breaks no bound, whose exponent is a limit for large n." * (slower > 0)
-        yield Finding(
-            f"Of {counted(len(capped), 'curve')} with only an upper bound, {slower or 'none'} fell "
-            f"clearly more slowly than its exponent.{caveat}"
+            "Some slopes miss their prediction, which is a limit for large n. That breaks no bound: "
+            "the verdicts below test those."
         )
     if bent := sum(rate["lack_of_fit"] for rate in fitted):
         yield Finding(
@@ -80,24 +90,17 @@ def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
 
 
 def _bounds(curves: Curves) -> Iterator[Finding]:
-    verdicts = {
-        bound: Counter(curves.array("bound_verdict", bound).ravel().tolist()) for bound in curves.bounds
-    }
-    if broken := [
-        f"{bound} ({counted(counts['violated'], 'cell')})"
-        for bound, counts in verdicts.items()
-        if counts["violated"]
-    ]:
-        yield Finding(f"Violated: {', '.join(broken)}.", alarming=True)
-    total = sum(verdicts.values(), Counter[str]())
-    if any(counts := [total[verdict] for verdict in ("holds", "vacuous", "inconclusive", "violated")]):
-        yield Finding(
-            "Bounds over all cells: {:,} hold, {:,} vacuous, {:,} inconclusive, {:,} violated.".format(
-                *counts
-            )
-        )
+    if broken := violations(curves):
+        yield Finding(f"Violated: {broken}.", alarming=True)
+    if tally := tally_of_bounds(curves):
+        yield Finding(tally)
 
 
-def findings(curves: Curves, measure: Measure, running: bool) -> list[Finding]:
-    found = [*_draws(curves, running), *_rates(curves, measure), *_bounds(curves)]
-    return sorted(found, key=lambda finding: not finding.alarming)
+def findings(curves: Curves, measure: Measure, shown: list[Curve], running: bool) -> list[Finding]:
+    """`shown` are the curves of the opening figure."""
+    return [
+        *_outcomes(curves, measure, shown),
+        *_rates(curves, measure),
+        *_draws(curves, running),
+        *_bounds(curves),
+    ]

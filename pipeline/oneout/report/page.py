@@ -7,15 +7,17 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+import numpy as np
 
 from oneout.analysis.comparisons import best_c_n
 from oneout.analysis.curves import Curves
 from oneout.analysis.estimates import Measure, main_quantity
 from oneout.analysis.opening import Folder, open_spectrum, open_summary
+from oneout.analysis.readings import schedule_of
 from oneout.analysis.wording import printable
 from oneout.errors import Refused
-from oneout.report import tables
-from oneout.report.figures import Panel, galleries
+from oneout.report import bound_tables, tables
+from oneout.report.figures import Panel, galleries, headline, opening
 from oneout.report.findings import findings
 from oneout.report.table import Table
 from oneout.store import RunFolder
@@ -28,22 +30,29 @@ def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) 
     details = [
         tables.local_slopes(curves, measure),
         tables.estimates(curves),
-        tables.bound_sides(curves, tables.VERDICTS[:-1], "bound-sides", "Both sides of every bound"),
+        bound_tables.sides(curves, bound_tables.VERDICTS, "bound-sides", "Both sides of every bound"),
     ]
-    if "c_n" in curves.dims:
+    if not np.isnan(curves.array("loo_error_var")).all():
         details.insert(1, tables.slopes(curves, Measure("loo_variance"), "variance-slopes"))
-    if curves.summary.sizes["c_n" if "c_n" in curves.dims else "radius"] > 1:
-        details.insert(0, tables.best_choices(best_c_n(curves.summary if running else folder.path)))
+    if curves.summary.sizes[schedule := schedule_of(curves)] > 1:
+        details.insert(0, tables.best_choices(best_c_n(curves.summary if running else folder.path), schedule))
     sections = {
         "alarms": [
             tables.shortfalls(curves),
-            tables.bound_sides(curves, ("violated",), "violations", "Violations"),
+            bound_tables.sides(curves, ("violated",), "violations", "Violations"),
         ],
-        "findings": [tables.slopes(curves, measure, "slopes"), tables.bounds_overview(curves)],
+        "slopes": [tables.slopes(curves, measure, "slopes")],
+        "bounds": [bound_tables.overview(curves)],
+        "unused": [bound_tables.unused(curves)],
         "details": details,
         "provenance": [tables.provenance(folder.provenance())],
     }
     return {name: [table for table in found if table.rows] for name, found in sections.items()}
+
+
+def _printable(value: object) -> object:
+    """Every text on the page passes through here, but for the template's own markup."""
+    return value if hasattr(value, "__html__") else printable(value)
 
 
 def _image(panel: Panel) -> str:
@@ -73,17 +82,20 @@ def write_report(dir: Folder, *, out: Folder | None = None, export: Folder | Non
     folder = RunFolder(dir)
     running, curves = folder.in_use(), Curves(open_summary(dir))
     measure = Measure(main_quantity(curves))
-    sections, figures = (
-        _tables(folder, curves, measure, running),
-        galleries(curves, open_spectrum(dir), measure),
-    )
+    sections, shown = _tables(folder, curves, measure, running), headline(curves)
+    first, figures = opening(shown, measure), galleries(curves, open_spectrum(dir), measure)
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        finalize=_printable,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     page = environment.from_string((files(__package__) / "page.html").read_text("utf-8")).render(
-        name=printable(curves.summary.attrs["name"]),
-        study=printable(curves.summary.attrs["study"]),
-        findings=findings(curves, measure, running),
+        name=curves.summary.attrs["name"],
+        study=curves.summary.attrs["study"],
+        findings=findings(curves, measure, shown, running),
+        opening=first,
         tables=sections,
         galleries=figures,
         image=_image,
@@ -94,7 +106,7 @@ def write_report(dir: Folder, *, out: Folder | None = None, export: Folder | Non
         for table in (table for found in sections.values() for table in found):
             _write(target / f"{table.name}.csv", table.csv().encode())
             _write(target / f"{table.name}.tex", table.latex().encode())
-        for panel in (panel for gallery in figures for panel in gallery.panels):
+        for panel in (first, *(panel for gallery in figures for panel in gallery.panels)):
             _write(target / f"{panel.name}.pdf", panel.render("pdf"))
     path = folder.path / "report.html" if out is None else Path(os.path.expanduser(out))
     _write(path, page.encode())

@@ -1,6 +1,5 @@
 """The report's tables. Each is made from the summary alone, but for the choice of c_n, which pairs draws."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -11,12 +10,11 @@ import xarray as xr
 from oneout.analysis.curves import Curve, Curves
 from oneout.analysis.estimates import Measure
 from oneout.analysis.rates import LACK_OF_FIT_LEVEL, RateFit
+from oneout.analysis.readings import against_theory
 from oneout.analysis.wording import label
 from oneout.report.table import Column, Table
 
-VERDICTS = ("holds", "vacuous", "inconclusive", "violated", "not_applicable")
-
-_N = Column("n", ".0f")
+SIZE = Column("n", ".0f")
 _ESTIMATED = {
     "loo_error": "LOO error",
     "train_error": "training error",
@@ -26,7 +24,7 @@ _ESTIMATED = {
 }
 
 
-def _table(
+def table_of(
     name: str, title: str, note: str, columns: list[Column], rows: list[tuple[dict[str, Any], list[Any]]]
 ) -> Table:
     """Each row is a place on the grid and its values. Columns that hold nothing are left out."""
@@ -39,7 +37,7 @@ def _table(
     return Table(name, title, note, [columns[i] for i in kept], [[row[i] for i in kept] for row in cells])
 
 
-def _cells(curves: Curves) -> Iterator[tuple[Curve, int]]:
+def cells_of(curves: Curves) -> Iterator[tuple[Curve, int]]:
     return ((curve, i) for curve in curves for i in range(len(curves.n)))
 
 
@@ -49,17 +47,20 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
         numbers = [
             rate[key] for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
         ]
-        return [*numbers, rate["predicted_kind"], rate["predicted_from"], bends, rate["reason"]]
+        theory = [rate["predicted_kind"], against_theory(rate), rate["predicted_from"]]
+        return [*numbers, *theory, bends, rate["reason"]]
 
-    return _table(
+    return table_of(
         name,
         f"Slopes of the {measure.title}",
         f"Of log mean against log n, for n = {curves.n[0]:.0f} to {curves.n[-1]:.0f}, every n weighing the "
         "same. Low and high are 95% limits, of the Monte Carlo error alone. A prediction is a limit for "
-        f"large n. A curve “bends” if a power law is rejected at the level {LACK_OF_FIT_LEVEL:g}; its slope "
+        "large n, and a slope agrees with it only if it lies between them. "
+        f"A curve “bends” if a power law is rejected at the level {LACK_OF_FIT_LEVEL:g}; its slope "
         "then depends on the range.",
         [Column(title, ".3f") for title in ("slope", "low", "high", "finite-n theory", "predicted")]
-        + [Column("as"), Column("from", aside=True), Column("bends"), Column("remark", aside=True)],
+        + [Column("kind of prediction"), Column("measured against it"), Column("its source", aside=True)]
+        + [Column("bends"), Column("remark", aside=True)],
         [(curve.place, row(RateFit(measure)(curve))) for curve in curves] if len(curves.n) > 1 else [],
     )
 
@@ -70,7 +71,7 @@ def local_slopes(curves: Curves, measure: Measure) -> Table:
         rate = RateFit(measure)(curve)
         steps = zip(pairwise(curves.n.astype(int)), rate["local_slope"], rate["local_slope_se"], strict=True)
         rows += [(curve.place, [*sizes, slope, se]) for sizes, slope, se in steps]
-    return _table(
+    return table_of(
         "local-slopes",
         f"Local slopes of the {measure.title}",
         "Between neighbouring n. Successive slopes share a point, so their errors are negatively correlated.",
@@ -85,21 +86,20 @@ def local_slopes(curves: Curves, measure: Measure) -> Table:
 
 
 def estimates(curves: Curves) -> Table:
-    columns = {"n": _N, "draws_done": Column("draws", ".0f")}
+    columns = {"n": SIZE, "draws_done": Column("draws", ".0f")}
     for name, title in _ESTIMATED.items():
         columns |= {f"{name}_mean": Column(title, "#.4g"), f"{name}_se": Column(f"{title} se", "#.2g")}
-    return _table(
+    return table_of(
         "estimates",
         "Means in every cell",
         "Each with its standard error (se). Cells at one n share their samples; compare them "
         "with oneout.paired_difference.",
         list(columns.values()),
-        [(curve.place, [curve[name][i] for name in columns]) for curve, i in _cells(curves)],
+        [(curve.place, [curve[name][i] for name in columns]) for curve, i in cells_of(curves)],
     )
 
 
-def best_choices(best: xr.Dataset) -> Table:
-    dim = "radius" if "radius" in best.dims else "c_n"
+def best_choices(best: xr.Dataset, dim: str) -> Table:
     labels, best, rows = np.array([*map(label, best[dim].values.tolist())]), best.transpose(..., dim), []
     values = {str(name): variable.values for name, variable in best.variables.items()}
     for index in map(tuple, np.argwhere(values["best"] != "")):
@@ -113,7 +113,7 @@ def best_choices(best: xr.Dataset) -> Table:
         tied = "; ".join(labels[values["tied"][index] & (labels != choice)])
         edge = "yes" if values["at_edge"][index] else "no"
         rows.append((place, [choice, *numbers, tied, edge, values["reason"][index]]))
-    return _table(
+    return table_of(
         f"best-{dim}",
         f"The {dim} with the lowest {Measure(best.attrs['quantity']).title}",
         "The lowest of several noisy means is biased low. The held-out mean is not: it judges on the odd "
@@ -134,72 +134,23 @@ def best_choices(best: xr.Dataset) -> Table:
     )
 
 
-def bounds_overview(curves: Curves) -> Table:
-    rows: list[tuple[dict[str, Any], list[Any]]] = []
-    for bound in curves.bounds:
-        verdict, left, right = (curves.array(f"bound_{name}", bound) for name in ("verdict", "lhs", "rhs"))
-        counts = Counter(verdict.ravel().tolist())
-        there = (left[..., -1] > 0) & ~np.isnan(right[..., -1])
-        ratios = right[..., -1][there] / left[..., -1][there]
-        reasons = Counter(curves.array("bound_reason", bound)[verdict == "not_applicable"].tolist())
-        span = [ratios.min(), ratios.max()] if ratios.size else [np.nan, np.nan]
-        why = reasons.most_common(1)[0][0] if reasons else ""
-        rows.append(({}, [bound, *(counts[each] for each in VERDICTS), *span, why]))
-    return _table(
-        "bounds",
-        "Verdicts of each bound",
-        "Counts of cells. The ratio is of the right side to the left at the largest n, over the curves. A "
-        "vacuous bound is true but promises no more than p = 0 achieves.",
-        [
-            Column("bound"),
-            *(Column(verdict.replace("_", " "), ".0f") for verdict in VERDICTS),
-            Column("least ratio", ".3g"),
-            Column("greatest ratio", ".3g"),
-            Column("commonest reason it does not apply"),
-        ],
-        rows,
-    )
-
-
-def bound_sides(curves: Curves, verdicts: tuple[str, ...], name: str, title: str) -> Table:
-    columns = {
-        "lhs": Column("left", "#.4g"),
-        "rhs": Column("right", "#.4g"),
-        "gap": Column("gap", "#.3g"),
-        "gap_se": Column("gap se", "#.2g"),
-        "exceedance": Column("share above", ".3f"),
-        "verdict": Column("verdict"),
-        "reason": Column("reason"),
-    }
-    rows = [
-        (curve.place, [int(curve.n[i]), bound, *(curve.of_bound(bound, key)[i] for key in columns)])
-        for curve in curves
-        for bound in curves.bounds
-        for i, verdict in enumerate(curve.of_bound(bound, "verdict"))
-        if verdict in verdicts
-    ]
-    return _table(
-        name,
-        title,
-        "The gap is the right side less the left.",
-        [_N, Column("bound"), *columns.values()],
-        rows,
-    )
-
-
 def shortfalls(curves: Curves) -> Table:
     rows = []
-    for curve, i in _cells(curves):
+    for curve, i in cells_of(curves):
         asked, done, failed = (curve[f"draws_{name}"][i] for name in ("asked", "done", "failed"))
         if done < asked:
             rows.append(
                 (curve.place, [int(curve.n[i]), done, failed, asked - done - failed, curve["failure"][i]])
             )
-    return _table(
+    return table_of(
         "incomplete",
         "Cells with failed or missing draws",
         "A failed draw is never replaced, so the mean of the others may be biased.",
-        [_N, *(Column(title, ".0f") for title in ("done", "failed", "missing")), Column("commonest failure")],
+        [
+            SIZE,
+            *(Column(title, ".0f") for title in ("done", "failed", "missing")),
+            Column("commonest failure"),
+        ],
         sorted(rows, key=lambda row: -row[1][2]),
     )
 
@@ -211,7 +162,7 @@ def provenance(runs: list[dict[str, Any]]) -> Table:
         times = run.get("started", ""), run.get("finished", "not finished")
         return [run.get("command", ""), *times, run.get("fits", np.nan), hosts, versions]
 
-    return _table(
+    return table_of(
         "provenance",
         "Commands that wrote to this folder",
         "",

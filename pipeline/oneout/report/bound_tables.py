@@ -1,0 +1,83 @@
+"""The report's tables of bounds."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from oneout.analysis.curves import Curves
+from oneout.analysis.readings import count_verdicts, verdicts_of
+from oneout.report.table import Column, Table
+from oneout.report.tables import SIZE, table_of
+
+VERDICTS = ("holds", "vacuous", "inconclusive", "violated")
+
+_NAMED = [Column("bound"), Column("statement", formula=True), Column("source")]
+_NOTATION = (
+    "Z is the leave-one-out error, T the training error and c is c_n; the manual's page on bounds has the "
+    "other symbols. Sources are in Zhang's Leave-one-out bounds for kernel methods, or if marked ED in his "
+    "Effective dimension and generalization of kernel learning."
+)
+
+
+def _named(curves: Curves, bound: str) -> list[Any]:
+    return [bound, *(curves.array(f"bound_{part}", bound).flat[0] for part in ("formula", "source"))]
+
+
+def _applies(curves: Curves, bound: str) -> bool:
+    return bool(np.isin(curves.array("bound_verdict", bound), VERDICTS).any())
+
+
+def overview(curves: Curves) -> Table:
+    rows: list[tuple[dict[str, Any], list[Any]]] = []
+    for bound in curves.bounds:
+        if _applies(curves, bound):
+            counts, last = count_verdicts(curves, bound), curves.array("bound_looseness", bound)[..., -1]
+            span = [extreme.reduce(last, axis=None) for extreme in (np.fmin, np.fmax)]
+            rows.append(({}, [*_named(curves, bound), *span, *(counts[verdict] for verdict in VERDICTS)]))
+    return table_of(
+        "bounds",
+        "The bounds that apply",
+        "The looseness of a bound on a risk is its excess over the reference risk, divided by the measured "
+        "excess. That of any other is its right side over its left. It is given at the largest n, for the "
+        "curves on which it is least and greatest. The verdicts count cells. A bound on a risk is vacuous "
+        f"if it promises no more than p = 0 achieves, even where it is true on every draw. {_NOTATION}",
+        [
+            *_NAMED,
+            Column("least looseness", ".3g"),
+            Column("greatest looseness", ".3g"),
+            *(Column(verdict, ".0f") for verdict in VERDICTS),
+        ],
+        rows,
+    )
+
+
+def unused(curves: Curves) -> Table:
+    rows: list[tuple[dict[str, Any], list[Any]]] = []
+    for bound in curves.bounds:
+        if not _applies(curves, bound):
+            reasons = Counter(filter(None, curves.array("bound_reason", bound).ravel().tolist()))
+            rows.append(({}, [*_named(curves, bound), max(reasons, key=reasons.__getitem__, default="")]))
+    return table_of("unused-bounds", "Bounds that apply to no cell", "", [*_NAMED, Column("why not")], rows)
+
+
+def sides(curves: Curves, verdicts: tuple[str, ...], name: str, title: str) -> Table:
+    numbers = {
+        "lhs": Column("left", "#.4g"),
+        "rhs": Column("right", "#.4g"),
+        "gap": Column("gap", "#.3g"),
+        "gap_se": Column("gap se", "#.2g"),
+        "looseness": Column("looseness", ".3g"),
+        "exceedance": Column("share above", ".3f"),
+    }
+    rows = []
+    for curve in curves:
+        for bound in curves.bounds:
+            stored, reasons = curve.of_bound(bound, "verdict"), curve.of_bound(bound, "reason")
+            for i, verdict in enumerate(verdicts_of(curve, bound).tolist()):
+                if verdict in verdicts:
+                    why = reasons[i] if verdict == stored[i] else "true on every draw, but p = 0 does as well"
+                    values = [curve.of_bound(bound, key)[i] for key in numbers]
+                    rows.append((curve.place, [int(curve.n[i]), bound, *values, verdict, why]))
+    columns = [SIZE, Column("bound"), *numbers.values(), Column("verdict"), Column("reason")]
+    return table_of(name, title, "The gap is the right side less the left.", columns, rows)
