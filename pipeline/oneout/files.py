@@ -2,9 +2,43 @@
 
 import hashlib
 import inspect
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
+
+import chardet
+
+from oneout.errors import Refused
+
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "cp1252",
+    *(f"utf-{w}{end}" for w in (16, 32) for end in ("", "-le", "-be")),
+)
+_REMEDY = "Save it as plain text in UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
+
+
+def decode(content: bytes, name: str) -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with line feeds and no byte-order mark."""
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
+    if (encoding := found["encoding"]) is None:
+        raise Refused(
+            f"{name} is not text ({found['mime_type']}): it may be a workbook or an archive, or be full of "
+            f"control characters. {_REMEDY}"
+        )
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise Refused(f"{name}, line {line}: the text stops being valid {encoding}. {_REMEDY}") from None
+    text = text.replace("\ufeff", "").removesuffix("\x1a")  # DOS ends files with Ctrl-Z
+    text = re.sub(r"\r\r?\n|\r", "\n", text)  # CR CR LF is a CR LF that was translated twice
+    if (position := text.find("\0")) >= 0:
+        line = text.count("\n", 0, position) + 1
+        raise Refused(f"{name}, line {line}: a zero byte shows that the file is binary or damaged. {_REMEDY}")
+    return text
 
 
 @dataclass(frozen=True)

@@ -9,3 +9,8 @@ def spelled(name: str) -> str:
 def is_reference(text: object) -> bool:
     """Whether this names a user's Python, as "file.py:name" or "package.module:name"."""
     return isinstance(text, str) and ":" in text
+
+
+def printable(text: str) -> str:
+    """A user's text with its control characters escaped, so that a terminal shows them and obeys none."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,7 +1,7 @@
 import pytest
 
-from oneout.data import decode
 from oneout.errors import Refused
+from oneout.files import decode
 
 TEXT = "espèce,prix\nAdélie,3 €\n"
 
@@ -27,8 +27,8 @@ def test_an_empty_file_is_empty_text():
         (b"PK\x03\x04....", "workbook"),
         (b"\x1f\x8b\x08", "gzip"),
         (b"first,second\n1,2\x00\n3,4\n", "line 2: a zero byte"),
-        (b"a,b\n1,\x81\n", "line 2: the text is neither"),
-        (TEXT.encode("utf-16")[:-1], "line 2: the text stops being valid utf-16"),
+        (b"a,b\n1,\x81\n", "line 2: the text stops being valid"),
+        (TEXT.encode("utf-16")[:-1], "line 2: the text stops being valid UTF-16"),
     ],
 )
 def test_what_is_not_text_is_refused(content, message):
@@ -36,7 +36,7 @@ def test_what_is_not_text_is_refused(content, message):
         decode(content, "f.csv")
 
 
-def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr("oneout.data.text.MAX_BYTES", 3)
-    with pytest.raises(Refused, match="4 bytes, and the limit is 3"):
-        decode(b"abcd", "f")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_can_come_late(encoding):
+    text = "1.5,a\n" * 50_000 + "2.5,é\n"
+    assert decode(text.encode(encoding), "f") == text

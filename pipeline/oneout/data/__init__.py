@@ -1,7 +1,8 @@
-"""CSV files as people save them, read from bytes. What cannot be read for certain is refused."""
+"""Users' data: CSV files as people save them, and arrays. What cannot be read for certain is refused."""
 
-from oneout.data.limits import MAX_BYTES, MAX_CELLS, MAX_COLUMNS
-from oneout.data.table import Table, read_table
-from oneout.data.text import decode
+from oneout.data.rows import Observations, from_arrays
+from oneout.data.table import read_table
 
-__all__ = ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS", "Table", "decode", "read_table"]
+MAX_BYTES = 200_000_000  # of a file, or of an array in float64
+
+__all__ = ["MAX_BYTES", "Observations", "from_arrays", "read_table"]

@@ -1,29 +1,105 @@
-"""From records to a rectangle of named columns, without the titles and notes around it."""
+"""From text to a rectangle of named columns, without the titles and notes around it."""
 
+import csv
+import io
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
-from oneout.data.cells import MISSING, count_numbers
-from oneout.data.columns import Column
-from oneout.data.header import find_header
-from oneout.data.records import Record, split
-from oneout.data.words import counted, on_lines, quoted
+from oneout.data.cells import (
+    MISSING,
+    NUMBER_LIKE,
+    SheetColumn,
+    advice,
+    count_numbers,
+    counted,
+    matches,
+    on_lines,
+    quoted,
+)
 from oneout.errors import Refused
 
+MAX_CELLS = 20_000_000  # each is a Python string while the file is read
+MAX_COLUMNS = 100_000
+MAX_TITLE_LINES = 100
+
+DELIMITERS = "\t;|, "  # the earlier wins a tie, since commas and spaces also occur inside cells
+DECLARATION = re.compile(r'\A\s*"?sep=([^"\n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
 SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|median):?", re.IGNORECASE)
+OTHER_FORMATS = {  # how the first line that is no comment begins → what the file is, and the way out
+    r"@relation\s": "an ARFF file. Read it with scipy.io.arff.loadarff, and save it as CSV",
+    r"[-+\d.,]+([ \t]+(qid|\d+):[-+\d.e]+)+\s*(#|$)": (
+        "in the libsvm (svmlight) format. Read it with sklearn.datasets.load_svmlight_file, and give the "
+        "arrays as problem.x and problem.y"
+    ),
+    r'\[?\{\s*("|$)|\[\s*(\[|$)': "JSON. Read it with pandas.read_json, and save it as CSV",
+    r"<(!doctype|html|\?xml)": "a web page or XML. Download the raw file, or save the table as CSV",
+}
+
+
+class Record(NamedTuple):
+    """The stripped cells of one row, and the line of the file on which it starts."""
+
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    @property
+    def mostly_numbers(self) -> bool:
+        return 2 * count_numbers(self.cells) >= len(self.filled)
+
+    def is_like(self, other: "Record") -> bool:
+        """Whether both hold numbers, in the same columns, as two rows of data do."""
+        own, others = ([bool(NUMBER_LIKE.fullmatch(cell)) for cell in each.cells] for each in (self, other))
+        return any(own) and own == others
 
 
 @dataclass(frozen=True)
 class Sheet:
     delimiter: str
-    columns: list[Column]
+    columns: list[SheetColumn]
     notices: list[str]
 
 
 def read_sheet(text: str, name: str, target: str) -> Sheet:
     """The table whose header names `target`."""
-    delimiter, records = split(text, name, target)
-    header = find_header(records, name, target, delimiter)
+    _refuse_other_formats(text, name)
+    if declared := DECLARATION.match(text):
+        return _read("\n" * declared[0].count("\n") + text[declared.end() :], name, target, declared[1])
+    try:
+        sheet = _read(text, name, target, max(DELIMITERS, key=lambda each: _plausibility(text, each, target)))
+    except Refused:
+        if spaced := _read_as_spaced(text, name, target):
+            return spaced
+        raise
+    features = (column for column in sheet.columns if not matches(target, [column.name]))
+    return sheet if any(c.is_numeric for c in features) else _read_as_spaced(text, name, target) or sheet
+
+
+def _refuse_other_formats(text: str, name: str) -> None:
+    first = re.search(r"^[ \t]*([^%#\s].*)", text, re.MULTILINE)
+    for start, kind in OTHER_FORMATS.items():
+        if first and re.match(start, first[1], re.IGNORECASE):
+            raise Refused(f"{name} is not a table of delimited text: it is {kind}.")
+
+
+def _read_as_spaced(text: str, name: str, target: str) -> Sheet | None:
+    """With tabs and spaces alike between the cells. It is the last resort, since it loses empty cells."""
+    with suppress(Refused):
+        if "\t" in text and " " in text:
+            return _read(text.replace("\t", " "), name, target, " ")
+    return None
+
+
+def _read(text: str, name: str, target: str, delimiter: str) -> Sheet:
+    records = list(_records(text, name, delimiter))
+    header = _find_header(records, name, target, delimiter)
     width = max(i for i, cell in enumerate(header.cells, start=1) if cell)
     titles = [record for record in records if record.line < header.line and any(record.cells)]
     rows, others = _sort_out([record for record in records if record.line > header.line], header, width)
@@ -34,13 +110,115 @@ def read_sheet(text: str, name: str, target: str) -> Sheet:
 
     lines = tuple(row.line for row in rows)
     transposed = zip(header.cells[:width], zip(*(row.cells for row in rows), strict=False), strict=False)
-    columns = [Column(name, heading, cells, lines) for heading, cells in transposed]
+    columns = [SheetColumn(name, heading, cells, lines) for heading, cells in transposed]
     notices = [
         _skipped(name, kind, found) for kind, found in {"title line": titles, **others}.items() if found
     ]
-    if 2 * count_numbers(header.cells) >= len(header.filled):
+    if header.mostly_numbers or header.is_like(rows[0]):
         notices.append(f"{name}: line {header.line} is taken as the column names, although it holds numbers.")
     return Sheet(delimiter, columns, notices)
+
+
+# Records
+
+
+def _plausibility(text: str, delimiter: str, target: str) -> tuple[bool, int]:
+    """Whether the first records name the target under this delimiter, and how many numbers they hold."""
+    head: list[Record] = []
+    with suppress(Refused):  # reported later, if this delimiter wins
+        head.extend(islice(_records(text[:1_000_000], "", delimiter, strict=False), MAX_TITLE_LINES + 20))
+    rows = [record.cells for record in head if len(record.cells) > 1]
+    if delimiter == " " and len({len(row) for row in rows[-len(head) // 2 :]}) != 1:
+        return False, -1  # any prose splits at spaces, but not evenly
+    if delimiter == " " and any(matches(target, re.split("[\t;|,]", "".join(row))) for row in rows):
+        return False, -1
+    return any(matches(target, row) for row in rows), sum(map(count_numbers, rows))
+
+
+def _records(text: str, name: str, delimiter: str, strict: bool = True) -> Iterator[Record]:
+    # A strict reader notices unclosed quotes, but would also reject padding after a closing one.
+    padding = r"(?<! ) +$" if delimiter == " " else rf'(?<=") +(?=$|{re.escape(delimiter)})'
+    if delimiter == " " or '" ' in text:
+        text = re.sub(padding, "", text, flags=re.MULTILINE)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line, total = 1, 0
+    try:
+        for cells in reader:
+            total += len(cells) or 1
+            if total > MAX_CELLS or len(cells) > MAX_COLUMNS:
+                raise Refused(
+                    f"{name}, line {line}: the table is past the limit of {MAX_CELLS:,} cells or "
+                    f"{MAX_COLUMNS:,} columns. Save a copy with only the rows and columns that you need."
+                )
+            if strict and reader.line_num > line and _swallows_rows(cells, delimiter):
+                raise csv.Error(f"a quoted cell takes in the rows down to line {reader.line_num}")
+            yield Record(line, list(map(str.strip, cells)))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Refused(
+            f"{name}, line {line}: the quotation marks do not pair up ({error}). Remove the stray one, "
+            'or put the whole cell in quotes and write each inner one as "".'
+        ) from None
+
+
+def _swallows_rows(cells: list[str], delimiter: str) -> bool:
+    """Whether a cell of several lines has as many delimiters as a row, as between two stray quotes."""
+    return any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 > 0 for cell in cells)
+
+
+# The header
+
+
+def _find_header(records: list[Record], name: str, target: str, delimiter: str) -> Record:
+    """The wordiest of the first records that name the target, with its names tidied."""
+    head = [_tidy(record, delimiter) for record in records[: MAX_TITLE_LINES + 1] if len(record.filled) > 1]
+    if not head:
+        raise Refused(
+            f"{name} holds no table. It needs a line of column names, then rows with a target and at least "
+            "one feature, separated by commas, semicolons or tabs."
+        )
+    candidates = [record for record in head if matches(target, record.cells)]
+    if not candidates:
+        width = len(head[-1].filled)
+        first, *below = (record for record in head if len(record.filled) >= max(2, width - 1))
+        if first.mostly_numbers or (below and first.is_like(below[0])):
+            raise _no_header(first, name, target)
+        raise Refused(f"{name} has no column {target!r} (problem.target). {advice(target, first.filled)}")
+    header = max(candidates, key=lambda record: len(record.filled) - count_numbers(record.cells))
+    position = head.index(header)
+    for record in (above for above in head[:position] if len(above.filled) >= len(header.filled)):
+        if record.is_like(header) or (record.mostly_numbers and header.mostly_numbers):
+            raise _no_header(record, name, target)
+        if record.mostly_numbers:
+            raise Refused(
+                f"{name}, line {record.line}: this looks like data, but the column names are below it, on "
+                f"line {header.line}. Move the names to the top, or delete the line."
+            )
+    # Names can be numbers, such as years; but then the other names do not recur as values below.
+    words = {(i, cell) for i, cell in enumerate(header.cells) if cell and not NUMBER_LIKE.fullmatch(cell)}
+    for record in head[position + 1 :]:
+        if record.cells != header.cells and record.is_like(header) and words & set(enumerate(record.cells)):
+            raise _no_header(header, name, target)
+    return header
+
+
+def _no_header(first: Record, name: str, target: str) -> Refused:
+    return Refused(
+        f"{name} seems to have no header: line {first.line}, which starts with {quoted(first.filled[0])}, "
+        f"looks like data. If so, add a line of column names above it. problem.target ({target!r}) must be "
+        "one of those names, not a position or a class."
+    )
+
+
+def _tidy(record: Record, delimiter: str) -> Record:
+    """Names on one line each, without the "# " that NumPy puts in front of a header."""
+    cells = [" ".join(cell.split()) for cell in record.cells]
+    if delimiter == " " and cells[0] == "#":
+        return Record(record.line, cells[1:])
+    return Record(record.line, [cells[0].removeprefix("# "), *cells[1:]])
+
+
+# The rows
 
 
 def _sort_out(body: list[Record], header: Record, width: int) -> tuple[list[Record], dict[str, list[Record]]]:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import InstanceOf
 
 from oneout.arrays import Array, Indices
-from oneout.data import MAX_BYTES, Table, read_table
+from oneout.data import MAX_BYTES, Observations, read_table
 from oneout.files import Attachment, Finder
 from oneout.model.kernels import Kernel
 from oneout.model.losses import Loss, Task
@@ -46,7 +46,7 @@ class Dataset(Finite, KernelParameters):
     standardize: bool = True
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> Observations:
         return read_table(
             self.path.content,
             self.path.name,

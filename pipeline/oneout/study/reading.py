@@ -1,6 +1,7 @@
 """From a path, a shipped study's name or a dict, to a `Study`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +10,8 @@ from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from oneout.data import decode
 from oneout.errors import Refused, suggest
+from oneout.files import decode
 from oneout.spelling import spelled
 from oneout.study.keys import MAX_FILE_BYTES, Invalid, plain
 from oneout.study.plugins import put_in_a_file, read_limited
@@ -19,6 +20,7 @@ from oneout.study.study import Study
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
 _DATA = (str, Number, range, os.PathLike, date, time, type(None))
+_FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "})
 
 
@@ -40,6 +42,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         try:
             return tomllib.loads(text.translate(_TYPOGRAPHY))  # pasted from a word processor
         except tomllib.TOMLDecodeError:
+            if fence := _FENCE.search(text):
+                line = text.count("\n", 0, fence.start()) + 1
+                raise Refused(
+                    f"{path}, line {line}: this is the fence of a Markdown code block. Keep only the lines "
+                    "between the fences."
+                ) from None
             raise Refused(
                 f"{path}: not valid TOML: {error}. Names and formulas need quotes, numbers a decimal point, "
                 "and paths forward slashes."
