@@ -5,10 +5,17 @@ from itertools import product
 import numpy as np
 
 from oneout.errors import NotApplicable
+from oneout.experiment.cell import Cell
+from oneout.experiment.estimators import BALL, PENALISED
+from oneout.experiment.quantities import QUANTITIES
+from oneout.experiment.training import TrainingSet
 from oneout.measure import Request, measure
-from oneout.measure import TestedDraw as Draw
 from oneout.problems import Custom, Sample
-from oneout.theory import BOUNDS, Setting
+from oneout.theory import BOUNDS
+
+
+def cell(problem, loss, n, c=None, radius=None, **options):
+    return Cell(problem, loss, n, BALL if radius else PENALISED, radius or c, **options)
 
 
 class Points:
@@ -25,7 +32,7 @@ class Points:
         return self.weights, self.x, self.y
 
     def setting(self, loss, n, c, **options):
-        return Setting(self.problem, loss, n, c, **options)
+        return cell(self.problem, loss, n, c, **options)
 
     def measure(self, at, samples, bounds=BOUNDS):
         """Columns for samples given as lists of points, and the constants of the bounds that apply."""
@@ -36,11 +43,13 @@ class Points:
             except NotApplicable:
                 continue
         draws = [
-            Draw(self.problem, Sample(self.x[rows], {at.loss.task: self.y[rows]}), test_streams=None)
+            TrainingSet(self.problem, Sample(self.x[rows], {at.loss.task: self.y[rows]}), test_streams=None)
             for rows in map(list, samples)
         ]
-        request = Request(at, 0.0, {name: (BOUNDS[name], constant) for name, constant in constants.items()})
-        return next(measure(draws, [request])), constants
+        request = Request(
+            at, QUANTITIES, {name: (BOUNDS[name], constant) for name, constant in constants.items()}
+        )
+        return next(measure(draws, [request])).columns, constants
 
     def every_sample(self, n):
         samples = list(product(range(len(self.y)), repeat=n))

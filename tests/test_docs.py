@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import oneout
-from oneout.layout import QUANTITIES
+from oneout.experiment.quantities import QUANTITIES
 from oneout.problems import PROBLEMS
 from oneout.study import load_study
 from oneout.theory import BOUNDS

@@ -1,5 +1,6 @@
 """Whole studies, against values known apart from the code."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -9,8 +10,9 @@ import xarray as xr
 from scipy.stats import binom
 
 import oneout
-from oneout import measure
+from oneout.experiment.estimators import penalised
 from oneout.model.losses import LOSSES
+from oneout.solver import solve
 from oneout.theory import BOUNDS
 
 STUDIES = Path(__file__).parents[1] / "studies"
@@ -163,14 +165,13 @@ def test_the_misprinted_corollary_is_violated(run, plugins):
 
 
 def test_a_perturbed_fold_is_violated(run, monkeypatch):
-    read = measure._read
+    def perturbed(*arguments, **options):
+        shift = 1e-5 * (np.arange(6) == 0)
+        return [
+            replace(fit, loo_predictions=fit.loo_predictions - shift) for fit in solve(*arguments, **options)
+        ]
 
-    def perturbed(*arguments):
-        reading = read(*arguments)
-        reading["loo_predictions"] = reading["loo_predictions"] - 1e-5 * (np.arange(6) == 0)
-        return reading
-
-    monkeypatch.setattr(measure, "_read", perturbed)
+    monkeypatch.setattr(penalised, "solve", perturbed)
     summary = run(
         {"name": "atoms", "count": 1000, "labels": "sign"}, {"loss": "hinge", "c_n": 2, "n": 6}
     ).squeeze()

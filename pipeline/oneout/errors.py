@@ -1,7 +1,11 @@
 """The errors that callers can tell apart, and the wording they share."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from typing import Any
+
+PLUGIN_FAULTS = (Exception, SystemExit)  # a plug-in's sys.exit would close its worker for good
 
 
 class NotCertified(ArithmeticError):
@@ -31,3 +35,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 def describe(error: BaseException) -> str:
     """An error as one line, fit for storing as the reason of a failure."""
     return f"{type(error).__name__}: {' '.join(str(error).split())}"[:500]
+
+
+def or_nan(compute: Callable[[], Any]) -> float:
+    """A constant, or NaN if the problem cannot supply it."""
+    try:
+        return float(compute())
+    except NotApplicable:
+        return math.nan

@@ -1,79 +1,64 @@
-"""What is true of a cell whatever the draw. It is computed once, and stored as plain data."""
+"""What is true of a cell whatever the draw, as plain data. It is computed once, and stored as JSON."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, Self
 
-import numpy as np
-
-from oneout.errors import NotApplicable
-from oneout.problems import Problem
-from oneout.problems.optimum import predicted_squared_risk
-from oneout.theory import Bound, Setting
-
-SCALES = np.logspace(-6, 1, 57)  # the λ at which D_λ and M_λ are recorded
-LISTED_EIGENVALUES = 512
+Kind = Literal["draw", "mean", "variance", "probability"]
 
 
-def _or_nan(compute: Callable[[], Any]) -> float:
-    try:
-        return float(compute())
-    except NotApplicable:
-        return math.nan
+@dataclass(frozen=True)
+class Stored:
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        """A field that an earlier release did not store takes its default."""
+        return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self)
 
 
-def population_facts(at: Setting) -> dict[str, float]:
-    problem, loss = at.problem, at.loss
-    if at.radius is None:
-        reference = _or_nan(lambda: problem.law.risk(loss, problem.reference(loss)))
-    else:
-        reference = at.ball.best_risk
-    moments = problem.moments(loss.task)
-    facts = {
-        "reference_risk": reference,
-        "zero_risk": _or_nan(lambda: problem.law.risk(loss, np.zeros(len(problem.law.nodes)))),
-        "loss_moments": moments / loss.growth if moments < math.inf else math.inf,
-        "target_norm": _or_nan(lambda: problem.target_norm),
-        "space_dimension": problem.space_dimension,
-        "spectral_decay": problem.decay,
-    }
-    if at.c < math.inf:
-        facts["regularised_excess"] = _or_nan(at.oracle) - reference
-        if loss.half_curvatures(0) == (1, 1):
-            predicted = _or_nan(lambda: predicted_squared_risk(problem, loss, at.n, at.c))
-            facts["predicted_excess_risk"] = predicted - reference
-    return facts
+def _variable(title: str, default: Any = math.nan) -> Any:
+    return field(default=default, metadata={"title": title})
 
 
-def bound_facts(bound: Bound, key: str, at: Setting) -> dict[str, Any]:
-    """Why the bound makes no claim here; or its constant, and the columns that hold its sides."""
-    try:
-        constant = bound.settle(at)
-    except NotApplicable as reason:
-        return {"reason": str(reason)}
-    sides = {
-        side: f"{key}:{side}" if side in bound.columns else getattr(bound, side) for side in ("left", "right")
-    }
-    return {
-        "kind": bound.kind,
-        "constant": constant,
-        "columns": [f"{key}:{name}" for name in bound.columns],
-        "limits": bound.limits,
-        "bounded": bound.option == "clip",
-        "linearised": bound.linearise is not None,
-        **sides,
-        **({"allowed": 1 - at.confidence} if bound.kind == "probability" else {}),
-    }
+@dataclass(frozen=True)
+class Population(Stored):
+    """Each field is a variable of the summary."""
+
+    reference_risk: float = _variable("risk of the reference predictor")
+    zero_risk: float = _variable("risk of p = 0")
+    regularised_excess: float = _variable("excess of the regularised population optimum")
+    predicted_excess_risk: float = _variable("finite-n prediction of the excess risk")
+    target_norm: float = _variable("norm of the target in H")
+    space_dimension: float = _variable("dimension of H")
+    spectral_decay: float = _variable("power at which the eigenvalues fall")
+    source_exponent: float = _variable("source exponent of the target")
+    loss_moments: float = _variable("order below which the loss has moments")
+    traits: str = _variable("what predicted exponents may assume of the loss and the problem", "")
+    note: str = _variable("why estimates are missing, or need care", "")
 
 
-def spectrum_facts(problem: Problem, in_ball: bool) -> dict[str, list[float]]:
-    try:
-        spectrum = problem.basis_spectrum if in_ball else problem.spectrum
-    except NotApplicable:
-        return {}
-    return {
-        "eigenvalue": spectrum.eigenvalues[:LISTED_EIGENVALUES].tolist(),
-        "lam": SCALES.tolist(),
-        "effective_dimension": [spectrum.dimension(lam) for lam in SCALES],
-        "m_lambda": [math.sqrt(spectrum.leverage(lam)) for lam in SCALES],
-    }
+@dataclass(frozen=True)
+class Claim(Stored):
+    """What one bound claims in one cell: left ≤ right + constant, or nothing, for a `reason`."""
+
+    reason: str = ""
+    kind: Kind = "mean"
+    constant: float = 0.0
+    left: str = ""  # the columns that hold its sides
+    right: str | None = None
+    columns: tuple[str, ...] = ()  # those that it adds to each draw
+    limits: Literal["risk", "excess"] | None = None
+    bounded: bool = False  # its sides have all moments
+    linearised: bool = False  # its right side is `Bound.linearise` of the column
+    allowed: float = math.nan  # the share of draws that may exceed a bound in probability
+    formula: str = ""
+    source: str = ""
+    weakens: str = ""
+
+    def stored(self) -> dict[str, Any]:
+        if self.reason:
+            return {"reason": self.reason}
+        return {name: value for name, value in asdict(self).items() if name != "reason"}

@@ -1,28 +1,13 @@
 """A study's grid as plain data: all that is needed to read its results, with none of its code."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Indices
-
-QUANTITIES = {
-    "loo_error": "leave-one-out error",
-    "train_error": "training error",
-    "loo_misclassification": "leave-one-out misclassification rate",
-    "risk": "true risk",
-    "fold_risk": "true risk without the last point",
-    "misclassification_risk": "true misclassification rate",
-    "excess_risk": "excess risk",
-    "loo_excess": "leave-one-out excess error",
-    "integrated_excess": "leave-one-out excess error, noise integrated out",
-    "norm_squared": "squared norm of the fit",
-    "support_fraction": "share of support vectors",
-    "certificate": "largest certificate",
-}
 
 POPULATION = "population"  # the entry of a cell's facts that is no bound's
 
@@ -46,13 +31,18 @@ class Layout:
     bounds: list[tuple[str, str]]  # (label, key in the store)
     identity: dict[str, Any]
     study: str  # as TOML
-    quantities: list[str] = field(default_factory=lambda: list(QUANTITIES))
+    quantities: list[str]  # keys in the store: a name, which for a user's own is followed by (its identity)
     shard: tuple[int, int] = (0, 1)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Layout":
         slots = [Slot(tuple(position), sample, cell) for position, sample, cell in data["slots"]]
         return cls(**{**data, "slots": slots, "shard": tuple(data["shard"])})
+
+    @property
+    def quantity_names(self) -> dict[str, str]:
+        """name → key"""
+        return {key.partition("(")[0]: key for key in self.quantities}
 
     @property
     def dims(self) -> tuple[str, ...]:

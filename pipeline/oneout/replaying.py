@@ -3,75 +3,40 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from oneout.arrays import Array
 from oneout.errors import Refused, suggest
-from oneout.facts import bound_facts, population_facts
+from oneout.experiment.draw import Draw
+from oneout.experiment.training import TrainingSet
 from oneout.formula import Formula
 from oneout.layout import Layout
-from oneout.measure import Request, TestedDraw, fit_in_ball, measure
-from oneout.solver import Fit
+from oneout.measure import Request, measure
+from oneout.spelling import spelled
 from oneout.store import RunFolder
 from oneout.study import stored_study
 from oneout.study.identity import differences
-from oneout.study.keys import spelled
-from oneout.theory import Setting
-from oneout.theory.fits import certified
 
 
-@dataclass(frozen=True)
-class BallFit:
-    """The empirical minimiser of a `radius` study."""
+@dataclass(eq=False, repr=False)
+class Replayed(Draw):
+    """A draw that knows what its study measures. As in the run, BLAS has one thread, for the same bits."""
 
-    coefficients: Array  # on the problem's explicit features
-    predictions: Array
-    train_error: float
-
-
-@dataclass(frozen=True, repr=False)
-class Replay:
-    """A training set. `gram`, `fit` and `measurements` are lazy, and raise what the run met."""
-
-    _draw: TestedDraw
-    _setting: Setting
-    _request: Callable[[], Request]
-
-    @property
-    def x(self) -> Array:
-        return self._draw.sample.x
-
-    @property
-    def y(self) -> Array:
-        return self._draw.outputs(self._setting.loss)
-
-    @cached_property
-    def gram(self) -> Array:
-        if self._setting.radius is not None:
-            return self._draw.features @ self._draw.features.T
-        return self._setting.problem.full_kernel(self.x, self.x)
-
-    @cached_property
-    def fit(self) -> Fit | BallFit:
-        at = self._setting
-        with threadpool_limits(1):
-            if at.radius is None:
-                return certified(self._draw.design, self.y, at.loss, at.c / at.n)
-            w, _ = fit_in_ball(self._draw, at)
-        predictions = self._draw.features @ w
-        return BallFit(w, predictions, float(at.loss.value(predictions, self.y).mean()))
+    request: Callable[[], Request] = field(kw_only=True)
 
     @cached_property
     def measurements(self) -> dict[str, float]:
         """The draw's quantities, and the sides of its bounds under "<bound>:left" and the like."""
+        request = self.request()
         with threadpool_limits(1):
-            (columns,) = measure([self._draw], [self._request()])
-        return {name: float(values[0]) for name, values in columns.items()}
+            (found,) = measure([self.training], [request])
+        names = {key: each.name for key, each in request.quantities.items()}
+        absent = {key for key, each in request.quantities.items() if not each.applies(self.cell)}
+        return {names.get(key, key): float(row[0]) for key, row in found.columns.items() if key not in absent}
 
 
 def _index(name: str, labels: list[Any], wanted: Any) -> int:
@@ -79,9 +44,9 @@ def _index(name: str, labels: list[Any], wanted: Any) -> int:
     if wanted in labels:
         return labels.index(wanted)
     if isinstance(labels[0], str):
-        same = Formula.parse if name in ("c_n", "count") else lambda label: spelled(str(label))
-        with suppress(ValueError):
-            return [same(label) for label in labels].index(same(wanted))
+        for same in (lambda label: spelled(str(label)), Formula.parse):
+            with suppress(ValueError):
+                return [same(label) for label in labels].index(same(wanted))
     raise Refused(f"{name} = {wanted!r} is not in the study's grid. {suggest(str(wanted), map(str, labels))}")
 
 
@@ -101,9 +66,10 @@ def _find(layout: Layout, cell: dict[str, Any]) -> tuple[str, str]:
     return slots[0].sample, slots[0].cell
 
 
-def replay(dir: str | os.PathLike[str], draw: int, **cell: Any) -> Replay:
+def replay(dir: str | os.PathLike[str], draw: int, **cell: Any) -> Replayed:
     """Draw number `draw` of the cell named as in the summary; dimensions with one value may be left out.
 
+    It is what a study's `quantities` get, and also has `measurements`.
     This runs the plug-ins that the folder holds.
     """
     folder = RunFolder(dir)
@@ -114,15 +80,15 @@ def replay(dir: str | os.PathLike[str], draw: int, **cell: Any) -> Replay:
     study = stored_study(layout.study, folder.path)
     if found := differences(layout.identity, study.identity):
         raise Refused(f"The draws of {folder.path} cannot be made again here: {'; '.join(found)}.")
-    setting = study.setting(sample, key)
+    at = study.cell(sample, key)
+    training = TrainingSet.drawn(at.problem, study.top.seed, at.n, int(draw))
+
+    def fit() -> Any:
+        with threadpool_limits(1):
+            return at.estimator.fit(training, [at])[0]
 
     def request() -> Request:
-        facts = {name: bound_facts(bound, name, setting) for name, bound in study.bounds.items()}
-        bounds = {
-            name: (study.bounds[name], entry["constant"])
-            for name, entry in facts.items()
-            if "constant" in entry
-        }
-        return Request(setting, population_facts(setting)["reference_risk"], bounds)
+        claims = {key: bound.claim(at, key) for key, bound in study.bounds.items()}
+        return study.request(at, {key: claim.constant for key, claim in claims.items() if not claim.reason})
 
-    return Replay(TestedDraw.make(setting.problem, study.top.seed, setting.n, int(draw)), setting, request)
+    return Replayed(at, training, fit, request=request)

@@ -5,6 +5,7 @@ import pytest
 
 from oneout.analysis.moments import moments
 from oneout.analysis.verdicts import judge
+from oneout.facts import Claim, Population
 
 POPULATION = {"loss_moments": math.inf, "zero_risk": 10.0, "reference_risk": 4.0}
 
@@ -13,7 +14,9 @@ def verdict(kind, left, constant, *, limits=None, failed=0, **population):
     facts = {"kind": kind, "left": "z", "right": None, "constant": constant, "limits": limits}
     facts |= {"bounded": False, "linearised": False, "allowed": 0.05}
     columns = {"z": np.array(left, float), "certificate": np.full(len(left), 1e-12)}
-    return judge("b", "b", facts, POPULATION | population, columns, failed=failed, s=1).verdict
+    return judge(
+        "b", Claim(**facts), Population(**POPULATION | population), columns, failed=failed, s=1
+    ).verdict
 
 
 PLUS_MINUS = [-1, 1] * 50  # mean 0, standard error 0.1005

@@ -90,7 +90,7 @@ def test_other_spellings_are_the_same_study(load, text, encoding):
         ("[8, 16]", "[1e9]", "grid.n: should be less than or equal to 10000000"),
         ("[8, 16]", str(list(range(2, 30000))), "grid: has 119,992 points"),
         ('"hinge"', '"hing"', "grid.loss: 'hing' is unknown. Did you mean 'hinge'?"),
-        ('c_n = ["sqrt(n)", 10]', "radius = 1", "grid.loss: a radius grid takes squared and logistic"),
+        ('c_n = ["sqrt(n)", 10]', "radius = 1", "grid.radius: a radius grid takes squared and logistic"),
         ("sqrt(n)", "inf", 'grid.c_n: "inf" needs a separable problem'),
         ("sqrt(n)", "10 - n", "grid.c_n: '10 - n' is -6 at n = 16"),
         ("sqrt(n)", "sqr(n)", "Did you mean 'sqrt'?"),

@@ -8,10 +8,10 @@ from scipy.optimize import minimize_scalar
 from scipy.special import zeta
 from scipy.stats import binom
 
-from finite_laws import Points
+from finite_laws import Points, cell
 from oneout.model.losses import make_loss
 from oneout.problems import PROBLEMS
-from oneout.theory import BOUNDS, Setting
+from oneout.theory import BOUNDS
 
 HINGE = make_loss("hinge")
 
@@ -68,7 +68,7 @@ def test_the_oracle_has_d_to_the_power_s(law, loss, n, c, left, printed, correct
 def test_the_approximation_bound_needs_its_factor_two(s, error, printed):
     # One kernel term fits one of ten points, and ‖p*‖²_[2] = 2.
     assert (0.9 ** (1 / s), math.sqrt(s * 2 / (2 * 2))) == pytest.approx((error, printed), abs=5e-4)
-    at = Setting(PROBLEMS["atoms"](count=10, noise=0), make_loss("epsilon_insensitive", s), 2, 1.0)
+    at = cell(PROBLEMS["atoms"](count=10, noise=0), make_loss("epsilon_insensitive", s), 2, 1.0)
     assert printed < error < math.sqrt(2) * BOUNDS["approximation_rate"].settle(at) ** (1 / s)
 
 

@@ -12,10 +12,10 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import oneout
-from finite_laws import Points
+from finite_laws import Points, cell
 from oneout.model.losses import LOSSES, make_loss
 from oneout.problems import PROBLEMS
-from oneout.theory import BOUNDS, Setting
+from oneout.theory import BOUNDS
 from oneout.theory.power import approximation_c
 
 X = np.array([1.0, 2.0, -1.0])
@@ -144,7 +144,7 @@ def test_other_exponents(s):
 
 @pytest.mark.parametrize(("s", "rate"), [(1, 1), (1.5, 1), (4, 0.5)])
 def test_approximation(s, rate):
-    at = Setting(PROBLEMS["atoms"](noise=0), make_loss("epsilon_insensitive", s), 16, 1.0)
+    at = cell(PROBLEMS["atoms"](noise=0), make_loss("epsilon_insensitive", s), 16, 1.0)
     assert BOUNDS["approximation_rate"].settle(at) == pytest.approx((2 * math.sqrt(s / 2 / 16**rate)) ** s)
     share = s / 2 / approximation_c(at)  # at this c, Corollary 5.1's two terms are equal
     assert share ** (1 / s) == pytest.approx(approximation_c(at) / 16**rate * share ** (1 - 1 / s))

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from scipy.special import expit, zeta
 
-from finite_laws import Points
+from finite_laws import Points, cell
 from oneout.errors import NotApplicable
 from oneout.model.losses import make_loss
 from oneout.problems import PROBLEMS
 from oneout.solver.ball import minimise_in_ball
-from oneout.theory import BOUNDS, Setting
-from oneout.theory.ball_theory import BallTheory
+from oneout.theory import BOUNDS
+from oneout.theory.ball_theory import BallTheory, ball
 
 SQUARED, LOGISTIC = make_loss("squared"), make_loss("logistic")
 T = math.log(80)
@@ -83,7 +83,7 @@ def test_the_theorem_at_its_best_scale_on_splines(loss, r, expected):
 
 def in_unit_ball(name, n, **parameters):
     """With noise uniform on ±1 and the target in the ball, c_Ω = 2."""
-    return Setting(PROBLEMS[name](noise=3**-0.5, noise_law="uniform", **parameters), SQUARED, n, radius=1.0)
+    return cell(PROBLEMS[name](noise=3**-0.5, noise_law="uniform", **parameters), SQUARED, n, radius=1.0)
 
 
 def test_spline_rate():
@@ -103,7 +103,7 @@ def test_exponential_kernel_rate():
 
 
 def test_gaussian_noise_leaves_only_the_bound_without_c_omega():
-    at = Setting(PROBLEMS["atoms"](), SQUARED, 1000, radius=1.0)
+    at = cell(PROBLEMS["atoms"](), SQUARED, 1000, radius=1.0)
     assert BOUNDS["ratio_quadratic_tail"].settle(at) > 0
     with pytest.raises(NotApplicable, match="uniform noise"):
         BOUNDS["effective_dimension_excess"].settle(at)
@@ -133,8 +133,8 @@ def test_ratio_linear_and_ratio_quadratic_are_the_suprema():
     deviation = np.bincount(rows, minlength=6) / 50 - SIX.weights
     directions = np.random.default_rng(3).normal(size=(3, 200_000))
     p = SIX.x @ directions
-    sizes = SIX.weights @ p**2 + at.ball.lam * (directions**2).sum(axis=0)
-    slopes = 2 * (at.ball.best_at_nodes - SIX.y)
+    sizes = SIX.weights @ p**2 + ball(at).lam * (directions**2).sum(axis=0)
+    slopes = 2 * (ball(at).best_at_nodes - SIX.y)
     linear = np.max(np.abs((deviation * slopes) @ p) / np.sqrt(sizes))
     quadratic = np.max(np.abs(deviation @ p**2) / sizes)
     assert columns["ratio_linear_tail:left"][0] == pytest.approx(linear, rel=1e-3)

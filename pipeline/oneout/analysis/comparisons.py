@@ -9,10 +9,9 @@ import xarray as xr
 from scipy.special import stdtrit
 
 from oneout.analysis.curves import Curves, Results, as_summary, position
-from oneout.analysis.estimates import EXCESSES, Measure, tuning_quantity
+from oneout.analysis.estimates import Measure, tuning_quantity
 from oneout.analysis.moments import moments, tail_note
 from oneout.analysis.opening import Folder, open_draws, open_summary
-from oneout.analysis.summary import BOUNDED
 from oneout.analysis.wording import label
 from oneout.arrays import Array
 from oneout.errors import Refused
@@ -51,7 +50,7 @@ def _check_quantity(summary: xr.Dataset, quantity: str) -> None:
 
 def _finite_moments(summary: xr.Dataset, quantity: str) -> xr.DataArray:
     finite = summary["loss_moments"].fillna(math.inf)
-    return xr.full_like(finite, math.inf) if quantity in BOUNDED else finite
+    return xr.full_like(finite, math.inf) if Measure(quantity).nature == "bounded" else finite
 
 
 def _over_cells(function: Any, outputs: Outputs, *arrays: xr.DataArray, **cores: Any) -> xr.Dataset:
@@ -181,11 +180,12 @@ def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     pairing, which finds more of them, and there is no held-out mean.
     """
     summary = as_summary(dir)
-    quantity = quantity or tuning_quantity(Curves(summary))
+    curves = Curves(summary)
+    quantity = quantity or tuning_quantity(curves)
     _check_quantity(summary, quantity)
-    dim = "radius" if "radius" in summary.coords else "c_n"
-    if dim == "radius" and quantity in EXCESSES:
-        raise Refused("Each radius has its own reference risk, so excesses cannot rank them. Use 'risk'.")
+    dim = curves.estimator.axis
+    if Measure(quantity).nature == "excess" and not curves.estimator.shares_reference:
+        raise Refused(f"Each {dim} has its own reference risk, so excesses cannot rank them. Use 'risk'.")
     if dim not in summary.dims:
         raise Refused(f"This selection has no dimension {dim} to choose along.")
     mean = summary[f"{quantity}_mean"]
@@ -194,7 +194,7 @@ def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     else:
         draws, errors = mean.expand_dims(draw=0, axis=-1), "unpaired"
     arrays = (
-        summary["c_value" if dim == "c_n" else dim],
+        summary[curves.estimator.coordinate],
         mean,
         summary[f"{quantity}_se"],
         summary["draws_done"],

@@ -1,7 +1,6 @@
 """A summary seen as curves: one for each place on the grid, running along n."""
 
 import os
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +11,11 @@ import numpy as np
 import xarray as xr
 
 from oneout.analysis.opening import open_summary
+from oneout.analysis.upgrade import upgraded
 from oneout.analysis.wording import label
 from oneout.errors import Refused, suggest
+from oneout.experiment.estimators import ESTIMATORS, PENALISED, Estimator
+from oneout.experiment.quantities import QUANTITIES
 
 Results = str | os.PathLike[str] | xr.Dataset  # a run folder, or its summary
 
@@ -26,6 +28,10 @@ def as_summary(source: Results) -> xr.Dataset:
             f"This {type(source).__name__} is not a summary. Give a run folder, or what open_summary returns."
         )
     return source
+
+
+def estimator_of(results: xr.Dataset) -> Estimator:
+    return next((each for axis, each in ESTIMATORS.items() if axis in results.coords), PENALISED)
 
 
 def _spelling(value: Any) -> str:
@@ -63,7 +69,7 @@ class Curves:
         for dim in ("n", "bound"):
             if dim in summary.coords and not summary[dim].dims:
                 summary = _restored(summary, dim)
-        self.summary = summary.isel(n=np.argsort(summary["n"].values))
+        self.summary = upgraded(summary).isel(n=np.argsort(summary["n"].values))
         self.template = self.summary["draws_done"].transpose(..., "n")
         self.dims = [str(dim) for dim in self.template.dims[:-1]]
         self.shape = self.template.shape[:-1]
@@ -80,9 +86,19 @@ class Curves:
             self._arrays[name, bound] = variable.set_dims(dict(self.template.sizes)).values
         return self._arrays[name, bound]
 
-    @cached_property
-    def study(self) -> dict[str, Any]:
-        return tomllib.loads(self.summary.attrs.get("study", ""))
+    @property
+    def estimator(self) -> Estimator:
+        return estimator_of(self.summary)
+
+    @property
+    def quantities(self) -> list[str]:
+        names = [str(name).removesuffix("_mean") for name in self.summary if str(name).endswith("_mean")]
+        return [*(name for name in QUANTITIES if name in names), *(n for n in names if n not in QUANTITIES)]
+
+    @property
+    def added_quantities(self) -> list[str]:
+        """Those that the study lists under `quantities`."""
+        return [name for name in self.quantities if name not in QUANTITIES]
 
     def __iter__(self) -> Iterator["Curve"]:
         asked = (self.array("draws_asked") > 0).any(axis=-1)
@@ -116,13 +132,8 @@ class Curve:
         coords = self.among.summary.coords
         fixed = [str(name) for name in coords if set(coords.variables[name].dims) <= set(self.among.dims)]
         names = [name for name in fixed if name != "c_value" and not name.startswith("bound")]
-        order = ["loss", "s", "c_n", "radius", *self.among.dims, *names]
+        order = ["loss", "s", *ESTIMATORS, *self.among.dims, *names]
         return {name: self[name].tolist()[0] for name in sorted(names, key=order.index)}
-
-    def setting(self, table: str, key: str, default: Any) -> Any:
-        """A key of the study, swept or not. None if a selection has dropped its coordinate."""
-        value = self.place.get(key, self.among.study.get(table, {}).get(key, default))
-        return (value[0] if len(value) == 1 else None) if isinstance(value, list) else value
 
 
 def varying(places: Sequence[Mapping[str, Any]]) -> list[str]:

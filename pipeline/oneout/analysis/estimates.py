@@ -10,7 +10,7 @@ from oneout.analysis.curves import Curve, Curves
 from oneout.analysis.wording import describe_sizes
 from oneout.arrays import Array
 from oneout.errors import Refused, suggest
-from oneout.layout import QUANTITIES
+from oneout.experiment.quantities import Nature, described
 
 EXCESSES = ("excess_risk", "loo_excess", "integrated_excess")
 RISKS = ("risk", "fold_risk", "loo_error")
@@ -41,7 +41,7 @@ class Measure:
     bound: str | None = None
 
     def checked(self, curves: Curves) -> "Measure":
-        known = [*(name for name in QUANTITIES if f"{name}_mean" in curves.summary), "loo_variance"]
+        known = [*curves.quantities, *["loo_variance"] * ("loo_error_var_se" in curves.summary)]
         if self.bound is None:
             if self.quantity in OF_BOUNDS:
                 raise Refused(f"The quantity {self.quantity!r} is a bound's. Name one with bound=.")
@@ -58,7 +58,13 @@ class Measure:
     def title(self) -> str:
         if self.bound is not None:
             return f"{OF_BOUNDS[self.quantity]} of {self.bound}"
-        return QUANTITIES.get(self.quantity, "variance of the leave-one-out error")
+        if self.quantity == "loo_variance":
+            return "variance of the leave-one-out error"
+        return described(self.quantity).title
+
+    @property
+    def nature(self) -> Nature:
+        return described(self.quantity).nature
 
     def __call__(self, curve: Curve) -> Estimates:
         df = np.maximum(curve["draws_done"] - 1.0, 1)
@@ -69,7 +75,7 @@ class Measure:
             resolution = _loss_resolution(curve) ** 2
         else:
             mean, se = curve[f"{self.quantity}_mean"], curve[f"{self.quantity}_se"]
-            is_loss = self.quantity in (*EXCESSES, *RISKS, "train_error")
+            is_loss = self.nature in ("excess", "risk", "loss")
             resolution = _loss_resolution(curve) if is_loss else np.zeros_like(df)
         return Estimates(mean, se, df, resolution)
 
@@ -132,4 +138,4 @@ def main_quantity(curves: Curves) -> str:
 
 def tuning_quantity(curves: Curves) -> str:
     """By which to rank schedules. Each radius has its own reference, so excesses will not do there."""
-    return "risk" if "radius" in curves.summary.coords else main_quantity(curves)
+    return main_quantity(curves) if curves.estimator.shares_reference else "risk"

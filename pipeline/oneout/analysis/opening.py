@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from oneout.analysis.coordinates import coordinates
 from oneout.analysis.summary import summarise
 from oneout.arrays import Array
 from oneout.errors import Refused
-from oneout.layout import QUANTITIES, Layout
+from oneout.experiment.quantities import described
+from oneout.layout import Layout
 from oneout.store import FORMAT_VERSION, RunFolder, Shelf
 from oneout.store.summary import read_summary, write_summary
+from oneout.theory import Bound
 
 Folder = str | os.PathLike[str]
 
@@ -29,10 +32,12 @@ def _current(folder: RunFolder, group: str | None) -> xr.Dataset | None:
     return stored if stored is not None and stored.attrs["contents"] == contents else None
 
 
-def refresh_summary(folder: RunFolder, layout: Layout) -> xr.Dataset:
+def refresh_summary(
+    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None
+) -> xr.Dataset:
     """For the folder's writer: bring summary.zarr up to date."""
     if (summary := _current(folder, None)) is None or read_summary(folder, "spectrum") is None:
-        summary, spectrum = summarise(folder, layout)
+        summary, spectrum = summarise(folder, layout, bounds)
         write_summary(folder, summary, spectrum)
     return summary
 
@@ -92,8 +97,8 @@ def open_draws(dir: Folder) -> xr.Dataset:
         name=f"draws-{folder.token}",
     )
     variables = {
-        name: ((*layout.dims, "draw"), packed[..., index, :], {"long_name": QUANTITIES[name]})
-        for index, name in enumerate(layout.quantities)
+        name: ((*layout.dims, "draw"), packed[..., index, :], {"long_name": described(name).title})
+        for index, name in enumerate(layout.quantity_names)
     }
     coords = coordinates(layout) | {"draw": ("draw", np.arange(count), {"long_name": "draw"})}
     return xr.Dataset(variables, coords, {"format_version": FORMAT_VERSION, "name": layout.name})

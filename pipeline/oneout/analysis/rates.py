@@ -10,7 +10,7 @@ import xarray as xr
 
 from oneout.analysis import powerlaw
 from oneout.analysis.curves import Curve, Curves, Results, as_summary
-from oneout.analysis.estimates import EXCESSES, RISKS, Measure
+from oneout.analysis.estimates import Measure
 from oneout.analysis.exponents import floor, predict
 from oneout.analysis.wording import counted, describe_sizes
 from oneout.arrays import Array
@@ -76,8 +76,7 @@ class RateFit:
         }
 
     def _finite_n(self, curve: Curve) -> Array:
-        quantity = self.measure.quantity
-        offset = 0 if quantity in EXCESSES else curve["reference_risk"] if quantity in RISKS else math.nan
+        offset = {"excess": 0, "risk": curve["reference_risk"]}.get(self.measure.nature, math.nan)
         values = curve["predicted_excess_risk"] + offset
         return self._logarithm(curve.n, np.where(values > 0, values, np.nan))
 

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,27 +11,21 @@ import xarray as xr
 
 from oneout.analysis.coordinates import coordinates, labels_array
 from oneout.analysis.moments import moments, tail_note
+from oneout.analysis.upgrade import upgraded
 from oneout.analysis.verdicts import Judgement, judge
 from oneout.arrays import Array
-from oneout.layout import POPULATION, QUANTITIES, Layout
+from oneout.experiment.quantities import described
+from oneout.facts import Claim, Population
+from oneout.layout import POPULATION, Layout
 from oneout.store import FORMAT_VERSION, RunFolder, Shelf
+from oneout.theory import BOUNDS, Bound
 
-BOUNDED = ("loo_misclassification", "misclassification_risk", "support_fraction", "certificate")
 _COUNTS = {
     "draws_asked": "draws asked for",
     "draws_done": "draws done",
     "draws_failed": "draws failed",
 }
-_POPULATION = {
-    "reference_risk": "risk of the reference predictor",
-    "zero_risk": "risk of p = 0",
-    "regularised_excess": "excess of the regularised population optimum",
-    "predicted_excess_risk": "finite-n prediction of the excess risk",
-    "target_norm": "norm of the target in H",
-    "space_dimension": "dimension of H",
-    "spectral_decay": "power at which the eigenvalues fall",
-    "loss_moments": "order below which the loss has moments",
-}
+_POPULATION = {each.name: each for each in fields(Population) if each.name != "note"}
 _TEXT = {"note": "why estimates are missing", "failure": "commonest reason for failed draws"}
 _OF_BOUNDS = {
     "lhs": "left side",
@@ -51,15 +46,16 @@ def _blank(layout: Layout) -> dict[str, xr.Variable]:
         values = np.full(shape, fill, dtype=object if fill == "" else None)
         return xr.Variable((*layout.dims, *(name for name, _ in extra)), values, {"long_name": long_name})
 
-    numbers = {"loo_error_var_se": "standard error of the variance of the leave-one-out error", **_POPULATION}
-    for name in layout.quantities:
-        meaning = QUANTITIES[name]
+    numbers = {"loo_error_var_se": "standard error of the variance of the leave-one-out error"}
+    for name in layout.quantity_names:
+        meaning = described(name).title
         numbers[f"{name}_mean"] = f"mean {meaning}"
         numbers[f"{name}_se"] = f"standard error of the mean {meaning}"
         numbers[f"{name}_var"] = f"variance of the {meaning}"
     per_bound = ("bound", len(layout.bounds))
     return (
         {name: variable(meaning, math.nan) for name, meaning in numbers.items()}
+        | {name: variable(each.metadata["title"], each.default) for name, each in _POPULATION.items()}
         | {name: variable(meaning, 0) for name, meaning in _COUNTS.items()}
         | {name: variable(meaning, "") for name, meaning in _TEXT.items()}
         | {
@@ -69,40 +65,54 @@ def _blank(layout: Layout) -> dict[str, xr.Variable]:
     )
 
 
-def _cell_values(shelf: Shelf, cell: str, columns: dict[str, Array], s: float) -> Iterator[tuple[str, Any]]:
+def _cell_values(
+    shelf: Shelf, cell: str, columns: dict[str, Array], s: float, bounds: Mapping[str, Bound]
+) -> Iterator[tuple[str, Any]]:
     layout, facts, state = shelf.layout, shelf.facts[cell], shelf.state(cell)
-    population = facts.get(POPULATION, {})
-    finite = population.get("loss_moments", math.inf)
-    yield from ((name, population.get(name, math.nan)) for name in _POPULATION)
+    population = Population.of(facts.get(POPULATION, {}))
+    finite = math.inf if math.isnan(population.loss_moments) else population.loss_moments
+    yield from ((name, getattr(population, name)) for name in _POPULATION)
     yield "draws_asked", layout.draws[shelf.sample]
     # A part that turned out damaged while being read has left NaN behind.
     yield "draws_done", min(state.done, int(np.count_nonzero(~np.isnan(columns["train_error"]))))
     yield "draws_failed", len(state.failed)
-    yield "note", tail_note(finite)
+    yield "note", "; ".join(filter(None, [tail_note(finite), population.note]))
     yield "failure", Counter(state.failed.values()).most_common(1)[0][0] if state.failed else ""
-    for name in layout.quantities:
-        estimates = moments(columns[name], math.inf if name in BOUNDED else finite)
+    for name, key in layout.quantity_names.items():
+        estimates = moments(columns[key], math.inf if described(name).nature == "bounded" else finite)
         yield from zip((f"{name}_mean", f"{name}_se", f"{name}_var"), estimates[:3], strict=True)
         if name == "loo_error":
             yield "loo_error_var_se", estimates.var_se
     judgements = [
-        judge(name, key, facts[key], population, columns, failed=len(state.failed), s=s)
-        if key in facts and population
+        judge(
+            key,
+            Claim.of(facts[key]),
+            population,
+            columns,
+            failed=len(state.failed),
+            s=s,
+            linearise=getattr(bounds.get(key) or BOUNDS.get(name), "linearise", None),
+        )
+        if key in facts and POPULATION in facts
         else Judgement("inconclusive", "not computed yet")
         for name, key in layout.bounds
     ]
     yield from ((f"bound_{name}", [getattr(each, name) for each in judgements]) for name in _OF_BOUNDS)
 
 
-def summarise(folder: RunFolder, layout: Layout) -> tuple[xr.Dataset, xr.Dataset]:
-    """The summary and the spectrum."""
+def summarise(
+    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """The summary and the spectrum. `bounds` are the study's own, by key, where its plug-ins are loaded."""
     contents = folder.contents_digest(layout)
     variables, spectra = _blank(layout), {}
     nature: dict[str, dict[str, Any]] = {key: {} for _, key in layout.bounds}
     for shelf in folder.shelves(layout):
         for cell, columns in shelf.each_cell():
             positions = layout.cells[shelf.sample][cell]
-            for name, value in _cell_values(shelf, cell, columns, s=layout.axes[1][1][positions[0][1]]):
+            for name, value in _cell_values(
+                shelf, cell, columns, layout.axes[1][1][positions[0][1]], bounds or {}
+            ):
                 for position in positions:
                     variables[name].data[position] = value
             nature |= {
@@ -121,6 +131,13 @@ def summarise(folder: RunFolder, layout: Layout) -> tuple[xr.Dataset, xr.Dataset
             "what it bounds: risk or excess",
         ),
     }
+    for field, meaning in (
+        ("formula", "statement of the bound"),
+        ("source", "where the bound is proved"),
+        ("weakens", "the bound before it in its proof"),
+    ):
+        texts = [getattr(BOUNDS.get(name), field, nature[key].get(field, "")) for name, key in layout.bounds]
+        about_bounds[f"bound_{field}"] = (texts, meaning)
     coords = coordinates(layout) | {
         name: ("bound", labels_array(labels), {"long_name": meaning})
         for name, (labels, meaning) in about_bounds.items()
@@ -131,7 +148,7 @@ def summarise(folder: RunFolder, layout: Layout) -> tuple[xr.Dataset, xr.Dataset
         "study": layout.study,
         "contents": contents,
     }
-    return xr.Dataset(variables, coords, attrs), _spectrum(layout, spectra).assign_attrs(attrs)
+    return upgraded(xr.Dataset(variables, coords, attrs)), _spectrum(layout, spectra).assign_attrs(attrs)
 
 
 def _spectrum(layout: Layout, spectra: dict[str, dict[str, list[float]]]) -> xr.Dataset:

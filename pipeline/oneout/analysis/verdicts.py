@@ -1,14 +1,15 @@
 """Judging one bound in one cell."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv, ndtr, stdtrit
 
 from oneout.analysis.moments import moments, tail_note
 from oneout.arrays import Array
+from oneout.facts import Claim, Population
 
 VIOLATION_LEVEL = 1e-7
 FEWEST_DRAWS = 30
@@ -29,25 +30,25 @@ class Judgement:
 
 
 def judge(
-    name: str,
     key: str,
-    facts: dict[str, Any],
-    population: dict[str, float],
-    columns: dict[str, Array],
+    claim: Claim,
+    population: Population,
+    columns: Mapping[str, Array],
     *,
     failed: int,
     s: float,
+    linearise: Callable[[Array, float, float], Array] | None = None,
 ) -> Judgement:
-    """`facts` are the bound's and `population` the cell's, as stored."""
-    if "reason" in facts:
-        return Judgement("not_applicable", facts["reason"])
-    kind, left = facts["kind"], columns[facts["left"]]
-    right = columns[facts["right"]] if facts["right"] else np.zeros_like(left)
+    """`linearise` is the bound's own. That of a plug-in is at hand only in a run."""
+    if claim.reason:
+        return Judgement("not_applicable", claim.reason)
+    kind, left = claim.kind, columns[claim.left]
+    right = columns[claim.right] if claim.right else np.zeros_like(left)
     there = ~(np.isnan(left) | np.isnan(right))
     if not there.any():
         return Judgement("inconclusive", "no draw has both sides yet")
     left, right, count = left[there], right[there], int(there.sum())
-    finite = math.inf if facts["bounded"] else population["loss_moments"]
+    finite = math.inf if claim.bounded else population.loss_moments
 
     if kind == "draw":
         broken = int(columns[f"{key}:broken"][there].sum())
@@ -58,29 +59,29 @@ def judge(
             else sides
         )
 
-    right = (
-        _linearised(name)(right, facts["constant"], s) if facts["linearised"] else right + facts["constant"]
-    )
+    if claim.linearised and linearise is None:
+        return Judgement("inconclusive", "its right side needs its plug-in; run the study on this folder")
+    right = linearise(right, claim.constant, s) if linearise else right + claim.constant
     if kind == "variance":
         left = (left - left.mean()) ** 2 * count / (count - 1) if count > 1 else np.full(1, math.nan)
         finite /= 2
     sides = _sides(left, right, finite)
-    if not facts["right"]:
-        sides = replace(sides, rhs=facts["constant"], rhs_se=0.0)
+    if not claim.right:
+        sides = replace(sides, rhs=claim.constant, rhs_se=0.0)
 
     if kind == "probability":
         above = int((left > right).sum())
         sides = replace(sides, exceedance=above / count)
-        violated = _least_share(above, count, VIOLATION_LEVEL) > facts["allowed"]
-        holds = 1 - _least_share(count - above, count, _THREE_SIGMA) < facts["allowed"]
-        doubt = f"{count} draws cannot place the share of exceedances on one side of {facts['allowed']:.3g}"
+        violated = _least_share(above, count, VIOLATION_LEVEL) > claim.allowed
+        holds = 1 - _least_share(count - above, count, _THREE_SIGMA) < claim.allowed
+        doubt = f"{count} draws cannot place the share of exceedances on one side of {claim.allowed:.3g}"
     else:
         rounding = 1e-9 * abs(sides.lhs)
         # Some bounds are equalities on some problems. The solver's error must not tip those.
         solver = 4 * float(np.nanmean(columns["certificate"])) * max(1.0, abs(sides.lhs))
         violated = sides.gap + rounding + solver < stdtrit(count - 1, VIOLATION_LEVEL) * sides.gap_se
         holds = sides.gap > 3 * sides.gap_se + rounding or sides.rhs == math.inf
-        heavy = tail_note(population["loss_moments"]) if finite <= 2 else ""
+        heavy = tail_note(population.loss_moments) if finite <= 2 else ""
         doubt = heavy or "the gap is not positive by three standard errors"
 
     unsure = (
@@ -88,10 +89,8 @@ def judge(
     )
     if violated and not unsure:
         return replace(sides, verdict="violated", reason=f"significant at the level {VIOLATION_LEVEL:g}")
-    if facts["limits"] and not (unsure and facts["right"]):
-        trivial = population["zero_risk"] - (
-            population["reference_risk"] if facts["limits"] == "excess" else 0
-        )
+    if claim.limits and not (unsure and claim.right):
+        trivial = population.zero_risk - (population.reference_risk if claim.limits == "excess" else 0)
         if sides.rhs >= trivial:
             return replace(sides, verdict="vacuous", reason=f"p = 0 achieves {trivial:.4g}")
     return sides if holds and not unsure else replace(sides, verdict="inconclusive", reason=unsure or doubt)
@@ -105,9 +104,3 @@ def _sides(left: Array, right: Array, finite: float) -> Judgement:
 def _least_share(hits: int, count: int, level: float) -> float:
     """Clopper and Pearson's one-sided lower limit."""
     return float(betaincinv(hits, count - hits + 1, level)) if hits else 0.0
-
-
-def _linearised(name: str) -> Any:
-    from oneout.theory import BOUNDS  # brings in the solver, which reading results does not otherwise need
-
-    return BOUNDS[name].linearise

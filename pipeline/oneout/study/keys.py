@@ -9,6 +9,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from oneout.errors import Refused, suggest
+from oneout.experiment.estimators import ESTIMATORS
+from oneout.spelling import spelled
 
 MAX_N = 10_000_000
 MAX_N_LEAVE_TWO_OUT = 512
@@ -39,11 +41,6 @@ def at_key(key: str) -> Iterator[None]:
         raise Invalid(key, str(error)) from None
 
 
-def spelled(name: str) -> str:
-    """A name with its letter case, hyphens and spaces forgiven."""
-    return "_".join(name.lower().replace("-", " ").split())
-
-
 def known_keys(table: object, known: Iterable[str], prefix: str) -> dict[str, Any]:
     """The table under its keys' proper spellings."""
     if not isinstance(table, Mapping):
@@ -58,10 +55,14 @@ def known_keys(table: object, known: Iterable[str], prefix: str) -> dict[str, An
     return found
 
 
+def grid_keys() -> list[str]:
+    return [*Grid.model_fields, *ESTIMATORS]
+
+
 def _advice(name: str, known: Iterable[str]) -> str:
     if name in Top.model_fields:
         return "It belongs at the top of the file, above [problem] and [grid]."
-    return "It belongs under [grid]." if name in Grid.model_fields else suggest(name, known)
+    return "It belongs under [grid]." if name in grid_keys() else suggest(name, known)
 
 
 def plain(value: Any) -> Any:
@@ -92,14 +93,14 @@ Axis = Annotated[list[T], BeforeValidator(listed), Field(min_length=1)]
 
 
 class Grid(BaseModel):
+    """Besides these, it has the axis of one estimator."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     loss: Axis[str]
     n: Axis[Annotated[Number[int], Field(ge=2, le=MAX_N)]]
     s: Axis[Annotated[Number[float], Field(ge=1, le=100)]] = [1.0]
     epsilon: Axis[Annotated[Number[float], Field(ge=0)]] = [0.0]
-    c_n: Axis[Any] | None = None
-    radius: Axis[Annotated[Number[float], Field(gt=0)]] | None = None
 
 
 class Top(BaseModel):
@@ -108,6 +109,7 @@ class Top(BaseModel):
     seed: Number[int] = Field(0, ge=0, lt=2**63)
     draws: Any
     bounds: Annotated[list[str], BeforeValidator(listed)] = ["default"]
+    quantities: Annotated[list[str], BeforeValidator(listed)] = []
     leave_two_out: bool = False
     clip: Annotated[Number[float], Field(gt=0)] | None = None
     confidence: Number[float] = Field(0.95, gt=0, lt=1)

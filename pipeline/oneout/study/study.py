@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import filterfalse, product
 from pathlib import Path
@@ -12,18 +12,20 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from oneout.errors import suggest
+from oneout.experiment.cell import Cell
+from oneout.experiment.quantities import GCV
 from oneout.formula import Formula
-from oneout.layout import QUANTITIES, Layout, Slot
+from oneout.layout import Layout, Slot
+from oneout.measure import Request
 from oneout.model.losses import is_built_in
 from oneout.problems import Problem
 from oneout.study import keys
 from oneout.study.family import Family
 from oneout.study.identity import Identity, stream_fingerprint
-from oneout.study.keys import Grid, Invalid, Top, at_key, known_keys, spelled, validated
+from oneout.study.keys import Grid, Invalid, Top, at_key, grid_keys, known_keys, validated
 from oneout.study.machines import Machines
-from oneout.study.plugins import Files, is_reference, made
-from oneout.theory import BOUNDS, Bound, Setting
+from oneout.study.plugins import Files
+from oneout.study.questions import find_bounds, find_quantities
 
 
 class Study:
@@ -31,25 +33,25 @@ class Study:
         self.name, self.origin, self.files = name, origin, Files(base)
         self._table = known_keys(table, Top.model_fields, "")
         self.top = validated(Top, self._table, "")
-        self._grid_table = known_keys(self.top.grid, Grid.model_fields, "grid.")
+        self._grid_table = known_keys(self.top.grid, grid_keys(), "grid.")
         grid = validated(Grid, self._grid_table, "grid.")
         self.family = Family(self.top.problem, self.files)
-        self._machines = Machines(grid, self.files)
+        self._machines = Machines(grid, self._grid_table, self.files)
+        self.estimator = self.in_ball = self._machines.estimator
         self.sizes = sorted(set(grid.n))
-        self.in_ball = grid.radius is not None
         self._draws = self._count_draws()
         self._check_size()
-        self.machines, self._places = self._machines.place()
-        self._c_values = self._machines.c_values(self.sizes, self.machines)
-        self._stored_bounds: list[str] = []
-        with at_key("bounds"):
-            self.bounds = dict(self._find_bounds())
-            if len({bound.name for bound in self.bounds.values()}) < len(self.bounds):
-                raise ValueError("two different bounds have the same name; rename one")
         variants = product(*(range(len(self.family.choices[key])) for key in self.family.swept))
         self.samples = {
             self._sample_key(variant, n): (variant, n) for variant in variants for n in self.sizes
         }
+        self.machines, self._places = self._machines.place(lambda: list(map(self.problem, self.samples)))
+        self._c_values = self._machines.values(self.sizes, self.machines)
+        with at_key("bounds"):
+            self._bounds = find_bounds(self.top, self.estimator, self.files)
+        with at_key("quantities"):
+            self._quantities = find_quantities(self.top, self.sizes[0], dict(self._axes), self.files)
+        self.bounds, self.quantities = self._bounds.by_key, self._quantities.by_key
 
     def _count_draws(self) -> dict[int, int]:
         with at_key("draws"):
@@ -79,36 +81,6 @@ class Study:
                 f"costs n² folds a draw, and is limited to n ≤ {keys.MAX_N_LEAVE_TWO_OUT}; lower grid.n",
             )
 
-    def _find_bounds(self) -> Iterator[tuple[str, Bound]]:
-        """Each bound under its key in the store, which holds all that its values depend on."""
-        for entry in self.top.bounds:
-            source, name = "", spelled(entry)
-            if is_reference(entry):
-                plugin = self.files.plugin(entry)
-                source, name = f"({plugin.identity})", plugin.stored_as
-                found = keys.listed(made(plugin.value))
-                if not all(isinstance(bound, Bound) and bound.name not in BOUNDS for bound in found):
-                    raise ValueError(f"{entry} must be a oneout.Bound, or a list of them, under a new name")
-            elif name == "default":
-                found = [b for b in BOUNDS.values() if b.in_ball == self.in_ball]
-                found = [b for b in found if self.top.leave_two_out or not b.leave_two_out]
-            elif name in BOUNDS:
-                found = [BOUNDS[name]]
-            else:
-                raise ValueError(f"{entry!r} is unknown. {suggest(name, BOUNDS)}")
-            self._stored_bounds.append(name)
-            for bound in found:
-                if bound.leave_two_out and not self.top.leave_two_out:
-                    raise ValueError(f"{bound.name} needs leave-two-out fits; set leave_two_out = true")
-                for side in (bound.left, bound.right):
-                    if isinstance(side, str) and side not in QUANTITIES:
-                        raise ValueError(f"{bound.name} names {side!r}. {suggest(side, QUANTITIES)}")
-                option = "confidence" if bound.kind == "probability" else bound.option
-                yield (
-                    f"{bound.name}{source}" + (f"[{option}={getattr(self.top, option)}]" if option else ""),
-                    bound,
-                )
-
     def _sample_key(self, variant: tuple[int, ...], n: int) -> str:
         content = json.dumps(
             [self.top.seed, self.family.identity, self.family.departures(variant)], sort_keys=True
@@ -118,18 +90,41 @@ class Study:
     def problem(self, sample: str) -> Problem:
         return self.family.problem(*self.samples[sample])
 
-    def setting(self, sample: str, cell: str) -> Setting:
-        machine, n = self.machines[cell], self.samples[sample][1]
-        c = machine.c_n(n=n, s=machine.loss.s) if machine.c_n else math.nan
-        return Setting(
-            self.problem(sample), machine.loss, n, c, machine.radius, self.top.clip, self.top.confidence
+    def cell(self, sample: str, key: str) -> Cell:
+        machine, (variant, n) = self.machines[key], self.samples[sample]
+        return Cell(
+            self.problem(sample),
+            machine.loss,
+            n,
+            self.estimator,
+            machine.scale.value(n=n, s=machine.loss.s),
+            self.top.clip,
+            self.top.confidence,
+            tuple(self.family.varying(variant, n)),
+        )
+
+    def request(
+        self, cell: Cell, constants: Mapping[str, float], columns: Collection[str] | None = None
+    ) -> Request:
+        """For these columns, or all. `constants` are those of the bounds that apply, by key."""
+
+        def wanted(*names: str) -> bool:
+            return any(columns is None or name in columns for name in names)
+
+        return Request(
+            cell,
+            {key: quantity for key, quantity in self.quantities.items() if wanted(key)},
+            {
+                key: (self.bounds[key], constant)
+                for key, constant in constants.items()
+                if wanted(*(f"{key}:{side}" for side in self.bounds[key].columns))
+            },
         )
 
     def check_problems(self) -> list[str]:
         """Build each problem, refuse one that cannot serve the grid, and give what the user should know."""
         notices: dict[str, None] = {}
         losses = dict.fromkeys(machine.loss for machine in self.machines.values())
-        hard = any(formula.canonical == "inf" for formula in self._machines.formulas)
         for sample in self.samples:
             problem = self.problem(sample)
             with at_key("problem"):
@@ -138,14 +133,12 @@ class Study:
             with at_key("grid.loss"):
                 for loss in filterfalse(is_built_in, losses):
                     problem.check_risks(loss)
-            if hard and not problem.separable:
-                raise Invalid(
-                    "grid.c_n",
-                    '"inf" needs a separable problem, and this one is not known to be. Use a finite c_n '
-                    'or, on a synthetic problem with its target in H, labels = "sign" with no flips',
-                )
-            if self.in_ball and not problem.knows_population:
-                raise Invalid("grid.radius", "needs a problem that supplies its population")
+            cells = [self.cell(sample, key) for key in self.machines]
+            with at_key(self._machines.key):
+                for cell in cells:
+                    self.estimator.check(cell)
+            if GCV.name in self.quantities and not any(map(GCV.applies, cells)):
+                raise Invalid("quantities", "gcv is for the squared loss with c_n; add that to the grid")
             notices |= dict.fromkeys(problem.notices)
         if "s" in self._grid_table and all(kind.loss.own_s for kind in self._machines.kinds):
             notices["grid.s is not used: only hinge and epsilon_insensitive take any exponent."] = None
@@ -162,7 +155,7 @@ class Study:
         return [
             ("loss", [kind.loss.name for kind in self._machines.kinds]),
             ("s", self._machines.exponents),
-            self._machines.scales,
+            (self.estimator.axis, [scale.label for scale in self._machines.scales]),
             ("n", self.sizes),
             *([("epsilon", self._machines.epsilons)] if self._sweeps_epsilon else []),
             *((key, self.family.labels(key)) for key in self.family.swept),
@@ -186,7 +179,8 @@ class Study:
     @cached_property
     def toml(self) -> str:
         """The study as a run folder keeps it, with references to the copies of its files."""
-        table = self._table | ({"bounds": self._stored_bounds} if "bounds" in self._table else {})
+        asked = {"bounds": self._bounds.entries, "quantities": self._quantities.entries}
+        table = self._table | {key: entries for key, entries in asked.items() if key in self._table}
         grid = self._grid_table | {"loss": [kind.stored_as for kind in self._machines.kinds]}
         return tomli_w.dumps(table | {"problem": self.family.table(), "grid": grid})
 
@@ -207,4 +201,5 @@ class Study:
             bounds=[(bound.name, key) for key, bound in self.bounds.items()],
             identity=self.identity,
             study=self.toml,
+            quantities=list(self.quantities),
         )

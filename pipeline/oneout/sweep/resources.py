@@ -10,8 +10,9 @@ from typing import Any
 from distributed import get_worker
 from threadpoolctl import ThreadpoolController
 
+from oneout.experiment.cell import Cell
+from oneout.experiment.estimators import Estimator
 from oneout.problems import Problem
-from oneout.theory import Setting
 
 WORKER_BYTES = 400_000_000  # Python, the libraries and a problem's population
 
@@ -21,22 +22,16 @@ def cells_per_task(n: int) -> int:
     return max(1, min(50, 4_000_000 // n))
 
 
-def batch_size(at: Setting) -> int:
+def batch_size(at: Cell) -> int:
     """Draws measured together. Batches save Python's overhead at small n, and change no bit."""
     nodes = len(at.problem.law.nodes) if at.problem.knows_population else 8192
     return max(1, min(64, 2**22 // (at.n * max(4 * at.n, nodes))))
 
 
-def draw_bytes(problem: Problem, n: int, in_ball: bool) -> int:
+def draw_bytes(problem: Problem, n: int, estimator: Estimator) -> int:
     """An estimate of a task's peak memory at this n, above `WORKER_BYTES`."""
     vectors = 8 * n * (20 + 10 * cells_per_task(n))
-    if in_ball:
-        width = problem.basis(problem.law.nodes[:1]).shape[1]
-        return int(vectors + 8 * width * ((2 if problem.intercept else 1) * n + 6 * width + 8192))
-    points = min(n, problem.support_size)
-    # Finding a numerical rank can take a second, so it is asked for only where it matters.
-    width = min(points, problem.space_dimension if points <= 4096 else problem.rank)
-    return int(vectors + 6 * 8 * points * width)
+    return int(vectors + estimator.memory(problem, n))
 
 
 def gigabytes(size: float) -> str:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from oneout.arrays import Indices
-from oneout.errors import Stopped, describe
-from oneout.facts import bound_facts, population_facts, spectrum_facts
-from oneout.layout import POPULATION, QUANTITIES
-from oneout.measure import Request, TestedDraw, measure
+from oneout.errors import PLUGIN_FAULTS, Stopped, describe
+from oneout.experiment.cell import Cell
+from oneout.experiment.training import TrainingSet
+from oneout.layout import POPULATION
+from oneout.measure import Request, measure, population_of, spectrum_of
 from oneout.store import RunFolder
 from oneout.store.parts import Block, Facts
 from oneout.store.shelf import SAMPLE
@@ -23,8 +24,6 @@ from oneout.study import Study, stored_study
 from oneout.sweep.resources import admitted, batch_size
 
 RELEASES = {"oneout": version("oneout"), "numpy": np.__version__}
-
-_FAULTS = (Exception, SystemExit)  # a plug-in's sys.exit would close the worker for good
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,10 @@ class FactsTask:
     def _find(self, study: Study, cell: str, key: str) -> dict[str, Any]:
         try:
             if cell == SAMPLE:
-                return spectrum_facts(study.problem(self.sample), study.in_ball)
-            setting = _setting(study, self.sample, cell)
-            return (
-                population_facts(setting)
-                if key == POPULATION
-                else bound_facts(study.bounds[key], key, setting)
-            )
-        except _FAULTS as error:
+                return spectrum_of(study.problem(self.sample), study.estimator)
+            at = _cell(study, self.sample, cell)
+            return (population_of(at) if key == POPULATION else study.bounds[key].claim(at, key)).stored()
+        except PLUGIN_FAULTS as error:
             return {"failed": f"in {key}: {describe(error)}"}
 
     def lost(self, reason: str) -> Facts:
@@ -63,13 +58,12 @@ class FactsTask:
 class Known:
     """The facts of a cell that its draws use."""
 
-    reference_risk: float
     constants: dict[str, float]  # of the bounds that apply
 
     @classmethod
     def of(cls, facts: dict[str, Any], keys: Sequence[str]) -> "Known":
         constants = {key: facts[key]["constant"] for key in keys if "constant" in facts[key]}
-        return cls(facts[POPULATION]["reference_risk"], constants)
+        return cls(constants)
 
 
 @dataclass(frozen=True)
@@ -77,6 +71,7 @@ class DrawTask:
     sample: str
     cells: dict[str, Known]
     draws: Indices
+    columns: tuple[str, ...] | None = None  # those to compute, if not all
 
     @property
     def size(self) -> int:
@@ -91,15 +86,10 @@ class DrawTask:
 
     def compute(self, study: Study) -> Block:
         requests = [
-            Request(
-                _setting(study, self.sample, cell),
-                known.reference_risk,
-                {key: (study.bounds[key], constant) for key, constant in known.constants.items()},
-            )
+            study.request(_cell(study, self.sample, cell), known.constants, self.columns)
             for cell, known in self.cells.items()
         ]
-        applied = dict.fromkeys(key for known in self.cells.values() for key in known.constants)
-        columns = (*QUANTITIES, *(f"{key}:{name}" for key in applied for name in study.bounds[key].columns))
+        columns = tuple(dict.fromkeys(column for request in requests for column in request.columns))
         block = Block(
             tuple(self.cells),
             columns,
@@ -107,7 +97,7 @@ class DrawTask:
             np.full((len(requests), len(columns), len(self.draws)), np.nan),
             {},
         )
-        step, everything = batch_size(requests[0].setting), list(range(len(requests)))
+        step, everything = batch_size(requests[0].cell), list(range(len(requests)))
         for start in range(0, len(self.draws), step):
             _fill(block, study.top.seed, requests, everything, range(len(self.draws))[start : start + step])
         return block
@@ -127,25 +117,24 @@ Task = FactsTask | DrawTask
 
 
 @lru_cache(maxsize=64)
-def _setting(study: Study, sample: str, cell: str) -> Any:
-    return study.setting(sample, cell)
+def _cell(study: Study, sample: str, key: str) -> Cell:
+    return study.cell(sample, key)
 
 
 def _fill(block: Block, seed: int, requests: list[Request], rows: list[int], places: range) -> None:
     """Measure these cells on these draws. If that raises, narrow it down to the single fits at fault."""
     try:
-        at = requests[0].setting
-        draws = [TestedDraw.make(at.problem, seed, at.n, int(block.draws[place])) for place in places]
+        at = requests[0].cell
+        draws = [TrainingSet.drawn(at.problem, seed, at.n, int(block.draws[place])) for place in places]
         measured = list(measure(draws, [requests[row] for row in rows]))
-        for name in ("train_error", "loo_error"):  # in the store, NaN stands for work not done
-            if any(np.isnan(columns.get(name, 0)).any() for columns in measured):
-                raise ArithmeticError(f"{name} is NaN")
-    except _FAULTS as error:
+    except PLUGIN_FAULTS as error:
         reason = describe(error)
     else:
-        for row, columns in zip(rows, measured, strict=True):
-            for name, values in columns.items():
+        for row, found in zip(rows, measured, strict=True):
+            for name, values in found.columns.items():
                 block.values[row, block.columns.index(name), places.start : places.stop] = values
+            for (name, place), gap in found.gaps.items():
+                block.gaps[block.cells[row], name, int(block.draws[places[place]])] = gap
         return
     draws = []  # free their Gram matrices
     if len(places) > 1:

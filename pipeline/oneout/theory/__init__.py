@@ -1,13 +1,12 @@
-"""The inequalities of both papers, in corrected form."""
+"""The inequalities of both papers in corrected form, each beside its predicted exponent."""
 
-from oneout.theory import dimension, lipschitz, margin, power, stability
+from oneout.theory import dimension, lipschitz, margin, power, ridge, stability
 from oneout.theory.bound import Bound
-from oneout.theory.setting import Setting
 
 BOUNDS: dict[str, Bound] = {
     bound.name: bound
-    for module in (stability, lipschitz, power, margin, dimension)
+    for module in (stability, lipschitz, power, margin, ridge, dimension)
     for bound in module.BOUNDS
 }
 
-__all__ = ["BOUNDS", "Bound", "Setting"]
+__all__ = ["BOUNDS", "Bound"]

@@ -10,20 +10,12 @@ from scipy.optimize import brentq, minimize_scalar
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
+from oneout.experiment.cell import Cell
+from oneout.experiment.estimators.ball import best_in_ball
 from oneout.model.losses import Loss
 from oneout.problems import Problem
-from oneout.solver.ball import minimise_in_ball
 
 _LOG_RANGE = (-32.0, 200.0)  # of λ/M_H²
-
-
-@lru_cache(maxsize=64)
-def best_in_ball(problem: Problem, loss: Loss, radius: float) -> Array:
-    """The coefficients of p_Ω."""
-    response = problem.law.response(loss.task)
-    return minimise_in_ball(
-        problem.node_basis, problem.law.weights, lambda p: response.slopes(loss, p), radius
-    )[0]
 
 
 @dataclass(frozen=True)
@@ -41,10 +33,6 @@ class BallTheory:
     @cached_property
     def best_at_nodes(self) -> Array:
         return self.problem.node_basis @ self.best
-
-    @cached_property
-    def best_risk(self) -> float:
-        return float(self.problem.law.risk(self.loss, self.best_at_nodes))
 
     @cached_property
     def mean_gradient(self) -> Array:
@@ -141,3 +129,8 @@ class BallTheory:
         spectrum = self.problem.basis_spectrum
         assert spectrum.vectors is not None
         return (spectrum.vectors / np.sqrt(spectrum.eigenvalues + self.lam)).T
+
+
+@lru_cache(maxsize=64)
+def ball(at: Cell) -> BallTheory:
+    return BallTheory(at.problem, at.loss, at.radius, at.n, at.confidence)

@@ -2,20 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
-from oneout.theory.setting import Setting
+from oneout.experiment.cell import Cell
+from oneout.experiment.estimators import BALL, PENALISED
+from oneout.experiment.estimators.penalised import is_quadratic
+from oneout.experiment.fits import Fits
+from oneout.experiment.quantities import QUANTITIES
+from oneout.facts import Claim, Kind
+from oneout.theory.regime import Regime
 
-Kind = Literal["draw", "mean", "variance", "probability"]
-Side = str | Callable[[Setting, Any], Array]  # a quantity's name, or (setting, fits) → one value per draw
-Condition = Callable[[Setting], object]
+Side = str | Callable[[Cell, Any], Array]  # a quantity's name, or (cell, fits) → one value per draw
+Condition = Callable[[Cell], object]
 
-RELATIVE_TOLERANCE = 1e-9
+RELATIVE_TOLERANCE = 1e-9  # many bounds are equalities on some samples, and rounding must not break those
 
 
 @dataclass(frozen=True)
@@ -24,14 +29,15 @@ class Bound:
 
     `kind` says in what sense: on every draw; for the means; for the variance of `left` against the mean of
     `right`; or with the study's confidence. `constant` is computed once for each cell. It, and each of
-    `needs`, raises `NotApplicable` where the bound makes no claim.
+    `needs`, raises `NotApplicable` where the bound makes no claim. `formula` and `source` are shown in the
+    report, and `weakens` names the bound that comes before it in its proof.
     """
 
     name: str
     kind: Kind
     left: Side = "loo_error"
     right: Side | None = None
-    constant: Callable[[Setting], float] | None = None
+    constant: Callable[[Cell], float] | None = None
     needs: tuple[Condition, ...] = ()
     limits: Literal["risk", "excess"] | None = None  # what it bounds, if p = 0 can make it vacuous
     in_ball: bool = False  # about the estimator of a `radius` study
@@ -39,26 +45,23 @@ class Bound:
     option: Literal["clip", "confidence"] | None = None  # the study's key on which its values depend
     # (right's draws, constant, s) → draws whose mean is the right side and whose spread gives its error
     linearise: Callable[[Array, float, float], Array] | None = None
+    _: KW_ONLY
+    formula: str = ""
+    source: str = ""
+    weakens: str = ""
+    exponent: Callable[[Regime], float] | None = None  # of n in its right side, less any reference risk
+    up_to: str = ""  # what that exponent leaves out
 
     def __post_init__(self) -> None:
-        if self.kind not in ("draw", "mean", "variance", "probability"):
+        if self.kind not in get_args(Kind):
             raise ValueError(f"a bound's kind is draw, mean, variance or probability, not {self.kind!r}")
         if self.right is None and self.constant is None:
             raise ValueError(f"the bound {self.name} needs `right`, `constant` or both")
 
-    def settle(self, setting: Setting) -> float:
-        """Check the conditions, and give the constant."""
-        if self.in_ball != (setting.radius is not None):
-            raise NotApplicable(
-                f"it is about the estimator of a `{'radius' if self.in_ball else 'c_n'}` grid"
-            )
-        with np.errstate(over="ignore"):
-            for condition in self.needs:
-                condition(setting)
-            constant = float(self.constant(setting)) if self.constant else 0.0
-        if math.isnan(constant):
-            raise NotApplicable("its constant is not a number")
-        return constant
+    @property
+    def axis(self) -> str:
+        """Of the estimator that it is about."""
+        return (BALL if self.in_ball else PENALISED).axis
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -67,24 +70,60 @@ class Bound:
             return ("left", "right", "worst", "broken")
         return tuple(side for side in ("left", "right") if callable(getattr(self, side)))
 
-    def measure(
-        self, setting: Setting, fits: Any, quantities: dict[str, Array], constant: float
-    ) -> dict[str, Array]:
-        """The values of `columns` for a batch. A per-draw bound may give one value for each point."""
+    def settle(self, cell: Cell) -> float:
+        """Check the conditions, and give the constant."""
+        if self.axis != cell.estimator.axis:
+            raise NotApplicable(f"it is about the estimator of a `{self.axis}` grid")
+        if self.kind != "draw" and not cell.problem.independent:
+            raise NotApplicable("it needs a sample of independent points")
+        with np.errstate(over="ignore"):
+            for condition in self.needs:
+                condition(cell)
+            constant = float(self.constant(cell)) if self.constant else 0.0
+        if math.isnan(constant):
+            raise NotApplicable("its constant is not a number")
+        return constant
+
+    def claim(self, cell: Cell, key: str) -> Claim:
+        """What is stored of it for this cell, where its columns begin with `key`."""
+        try:
+            constant = self.settle(cell)
+        except NotApplicable as reason:
+            return Claim(reason=str(reason) or "it makes no claim here")
+        left, right = (
+            f"{key}:{side}" if side in self.columns else getattr(self, side) for side in ("left", "right")
+        )
+        return Claim(
+            kind=self.kind,
+            constant=constant,
+            left=left,
+            right=right,
+            columns=tuple(f"{key}:{name}" for name in self.columns),
+            limits=self.limits,
+            bounded=self.option == "clip",
+            linearised=self.linearise is not None,
+            allowed=1 - cell.confidence if self.kind == "probability" else math.nan,
+            formula=self.formula,
+            source=self.source,
+            weakens=self.weakens,
+        )
+
+    def measure(self, fits: Fits, constant: float) -> dict[str, Array]:
+        """The values of `columns` for a batch. A bound on each draw may give one value for each point."""
+        count = len(fits.draws)
         if self.kind != "draw":
-            shape = (len(fits.draws),)
             return {
-                side: self._checked(np.broadcast_to(getattr(self, side)(setting, fits), shape))
+                side: self._checked(np.broadcast_to(_evaluate(getattr(self, side), fits), (count,)))
                 for side in self.columns
             }
 
-        def sides(fits: Any) -> list[Array]:
-            left, right = (_evaluate(side, setting, fits, quantities) for side in (self.left, self.right))
-            return [side.reshape(len(fits.draws), -1) for side in np.broadcast_arrays(left, right + constant)]
+        def sides(fits: Fits) -> list[Array]:
+            both = np.broadcast_arrays(_evaluate(self.left, fits), _evaluate(self.right, fits) + constant)
+            return [side.reshape(count, -1) for side in both]
 
         left, right = map(self._checked, sides(fits))
         broken = _breaks(left, right)
-        if broken.any() and hasattr(fits, "lenient"):
+        if broken.any():
             broken &= _breaks(*sides(fits.lenient))
         worst = (right - left).min(axis=1)
         return {"left": left.mean(axis=1), "right": right.mean(axis=1), "worst": worst, "broken": broken}
@@ -95,21 +134,19 @@ class Bound:
         return side
 
 
-def _evaluate(side: Side | None, setting: Setting, fits: Any, quantities: dict[str, Array]) -> Any:
+def _evaluate(side: Side | None, fits: Fits) -> Any:
     if side is None:
         return 0.0
-    if callable(side):
-        return side(setting, fits)
-    return getattr(fits, side) if hasattr(fits, side) else quantities[side]
+    return side(fits.cell, fits) if callable(side) else QUANTITIES[side].measure(fits).numbers
 
 
 def _breaks(left: Array, right: Array) -> Any:
     return (left - right > RELATIVE_TOLERANCE * np.abs(right)).any(axis=1)
 
 
-def condition(holds: Callable[[Setting], bool], otherwise: str) -> Condition:
-    def check(setting: Setting) -> None:
-        if not holds(setting):
+def condition(holds: Callable[[Cell], bool], otherwise: str) -> Condition:
+    def check(cell: Cell) -> None:
+        if not holds(cell):
             raise NotApplicable(otherwise)
 
     return check
@@ -117,3 +154,7 @@ def condition(holds: Callable[[Setting], bool], otherwise: str) -> Condition:
 
 FINITE_C = condition(lambda at: at.c < math.inf, "it needs a finite c_n")
 THREE_POINTS = condition(lambda at: at.n >= 3, "it needs n ≥ 3")
+LEAST_SQUARES = condition(lambda at: is_quadratic(at.loss), "it is about least squares")
+HAS_DUAL = condition(
+    lambda at: at.c < math.inf or at.loss.has_hard_margin, "with no ridge, the dual need not have a solution"
+)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.theory.bound import THREE_POINTS, Bound
-from oneout.theory.fits import Fits
-from oneout.theory.setting import Setting
+from oneout.experiment.cell import Cell
+from oneout.experiment.fits import FoldedFits
+from oneout.theory.bound import HAS_DUAL, THREE_POINTS, Bound
 
 
-def _deletion_sum_limit(at: Setting, fits: Fits) -> Array:
+def _deletion_sum_limit(at: Cell, fits: FoldedFits) -> Array:
     """(2n − 1)/n² · [mean L(q_i)² + Σ_{i≠j} Δ_ij²], where q_i moves by at most |α_j^[i]|·√(K_i K_j)."""
     alpha, _, certificate = fits.deletions
     roots = np.sqrt(fits.diagonal)
@@ -27,11 +27,17 @@ BOUNDS = (
         "draw",
         left=lambda at, fits: np.abs(fits.predictions - fits.loo_predictions),
         right=lambda at, fits: fits.deltas,
+        needs=(HAS_DUAL,),
+        formula="|p_k − q_k| ≤ δ_k for each k",
+        source="Lemma 3.1",
     ),
     Bound(
         "loo_perturbed_loss",
         "draw",
         right=lambda at, fits: fits.highest(fits.predictions, fits.deltas).mean(axis=1),
+        needs=(HAS_DUAL,),
+        formula="Z ≤ mean_k sup L(p_k + h, y_k) over |h| ≤ δ_k",
+        source="Theorem 3.2",
     ),
     Bound(
         "efron_stein_variance",
@@ -39,13 +45,20 @@ BOUNDS = (
         right=lambda at, fits: fits.deletion_sum,
         needs=(THREE_POINTS,),
         leave_two_out=True,
+        formula="Var Z ≤ E S",
+        source="Lemma 3.2",
     ),
     Bound(
         "loo_deletion_sum",
         "draw",
         left=lambda at, fits: fits.deletion_sum,
         right=_deletion_sum_limit,
-        needs=(THREE_POINTS,),
+        needs=(
+            HAS_DUAL,
+            THREE_POINTS,
+        ),
         leave_two_out=True,
+        formula="S ≤ (2n − 1)/n² · [mean_i L(q_i, y_i)² + Σ_{i≠j} Δ_ij²]",
+        source="Theorem 3.3",
     ),
 )

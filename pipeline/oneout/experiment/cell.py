@@ -1,8 +1,9 @@
-"""What a bound knows before any sample is drawn."""
+"""One point of a study's grid: all that is known before any sample is drawn."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,24 +11,42 @@ from oneout.errors import NotApplicable
 from oneout.model.losses import Loss
 from oneout.problems import Problem
 from oneout.problems.optimum import regularised_risk
-from oneout.theory.ball_theory import BallTheory
+
+if TYPE_CHECKING:
+    from oneout.experiment.estimators import Estimator
 
 
 @dataclass(frozen=True)
-class Setting:
-    """One cell of a study. A constant that is unknown or infinite raises `NotApplicable`."""
+class Cell:
+    """A bound sees it as `at`. A constant that is unknown or infinite raises `NotApplicable`."""
 
     problem: Problem
     loss: Loss
     n: int
-    c: float = math.nan  # c_n, unless the machine is held in a ball
-    radius: float | None = None
+    estimator: "Estimator"
+    scale: float  # the value on the estimator's axis
     clip: float | None = None
     confidence: float = 0.95
+    varying: tuple[str, ...] = ()  # the problem's parameters that follow n
+
+    @property
+    def c(self) -> float:
+        """The scale, as the bounds on the penalised machine call it."""
+        return self.scale
+
+    @property
+    def radius(self) -> float:
+        """The scale, as the bounds on the minimiser in a ball call it."""
+        return self.scale
 
     @property
     def s(self) -> float:
         return self.loss.s
+
+    @cached_property
+    def reference_risk(self) -> float:
+        """The level from which excesses are measured; NaN if it is not known."""
+        return self.estimator.reference_risk(self)
 
     def kernel_moment(self, v: float) -> float:
         """‖K(x, x)‖ in L_v"""
@@ -71,8 +90,3 @@ class Setting:
     def loss_cap(self) -> np.float64:
         """U_L: the largest L where fits can reach."""
         return np.float64(self.loss.cap(*self._corner))
-
-    @cached_property
-    def ball(self) -> BallTheory:
-        assert self.radius is not None
-        return BallTheory(self.problem, self.loss, self.radius, self.n, self.confidence)

@@ -1,0 +1,103 @@
+"""The first paper's machine: minimise (c/s)·(1/n) Σ L(p(x_i), y_i) + ½‖p‖²."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oneout.arrays import Array
+from oneout.errors import NotCertified, or_nan
+from oneout.experiment import risks
+from oneout.experiment.cell import Cell
+from oneout.experiment.draw import Draw
+from oneout.experiment.estimators.base import Estimator, Scale
+from oneout.experiment.fits import FoldedFits
+from oneout.experiment.training import TrainingSet
+from oneout.formula import Formula
+from oneout.model.losses import Loss
+from oneout.problems import Problem
+from oneout.problems.optimum import predicted_squared_risk
+from oneout.problems.spectrum import Spectrum
+from oneout.solver import Fit, fit_only, solve
+
+_MATRICES = 6  # of the size of the Gram matrix or its factor, that a fit holds at its peak
+_ALWAYS_FITS = 4096  # points. Up to here the numerical rank, which can take a second to find, is not asked
+
+
+class Penalised(Estimator):
+    axis = "c_n"
+    coordinate = "c_value"
+    symbol = "$c_n$"
+    has_folds = True
+    shares_reference = True
+
+    def scales(self, entries: list[Any]) -> list[Scale]:
+        formulas = dict.fromkeys(Formula.parse(entry) for entry in entries)
+        return [Scale(formula.canonical, formula.label, formula) for formula in formulas]
+
+    def losses_at(
+        self, scale: Scale, losses: list[Loss], problems: Callable[[], list[Problem]]
+    ) -> list[Loss]:
+        if scale.key != "inf":
+            return losses
+        if not (chosen := [loss for loss in losses if loss.has_hard_margin]):
+            raise ValueError('"inf" is the hard-margin machine; add hinge to grid.loss')
+        return chosen
+
+    def check(self, cell: Cell) -> None:
+        if cell.c == math.inf and cell.loss.has_hard_margin and not cell.problem.separable:
+            raise ValueError(
+                '"inf" needs a separable problem, and this one is not known to be. Use a finite c_n '
+                'or, on a synthetic problem with its target in H, labels = "sign" with no flips'
+            )
+
+    def memory(self, problem: Problem, n: int) -> float:
+        points = min(n, problem.support_size)
+        width = min(points, problem.space_dimension if points <= _ALWAYS_FITS else problem.rank)
+        return _MATRICES * 8 * points * width
+
+    def reference_risk(self, cell: Cell) -> float:
+        return cell.problem.facts(cell.loss).reference_risk
+
+    def population(self, cell: Cell) -> dict[str, float]:
+        if cell.c == math.inf:
+            return {}
+        found = {"regularised_excess": or_nan(cell.oracle) - cell.reference_risk}
+        if is_quadratic(cell.loss):
+            predicted = or_nan(lambda: predicted_squared_risk(cell.problem, cell.loss, cell.n, cell.c))
+            found["predicted_excess_risk"] = predicted - cell.reference_risk
+        return found
+
+    def spectrum(self, problem: Problem) -> Spectrum:
+        return problem.spectrum
+
+    def fit(self, training: TrainingSet, cells: Sequence[Cell]) -> Sequence[Fit | NotCertified]:
+        loss, weights = cells[0].loss, [cell.c / cell.n for cell in cells]
+        truth, variance = training.sample.truth, training.problem.noise_variance
+        return solve(
+            training.design, training.outputs(loss), loss, weights, truth=truth, noise_variance=variance
+        )
+
+    def batch(self, cell: Cell, draws: list[Draw]) -> FoldedFits:
+        return FoldedFits(cell, draws)
+
+    def risks(self, cell: Cell, draws: list[Draw]) -> risks.Risks:
+        return risks.of_kernel_machines(cell, draws)
+
+    def predictor(self, draw: Draw) -> Callable[[Array], Array]:
+        """A refit, as in K-fold, is spared its folds."""
+        design = draw.training.design
+        alpha = draw.fit.alpha if draw.on_path else fit_only(design, draw.y, draw.loss, draw.c / draw.n)
+        return lambda x: design.at(x)(alpha)
+
+    def gram(self, training: TrainingSet) -> Array:
+        return training.problem.full_kernel(training.sample.x, training.sample.x)
+
+    def scale_on(self, count: int, cell: Cell) -> float:
+        return cell.c / cell.n * count
+
+
+def is_quadratic(loss: Loss) -> bool:
+    return loss.half_curvatures(0) == (1, 1)
+
+
+PENALISED = Penalised()

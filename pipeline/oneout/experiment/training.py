@@ -1,0 +1,86 @@
+"""A training set, with the work on it that all cells at one n share."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.errors import NotCertified
+from oneout.model.losses import Hinge, Loss
+from oneout.problems import Problem, Sample, Streams
+from oneout.problems.law import Law
+from oneout.solver import Design, Fit, fit_only, solve
+
+
+def certified(design: Design, y: Array, loss: Loss, weight: float) -> Fit:
+    (fit,) = solve(design, y, loss, [weight])
+    if isinstance(fit, Exception):
+        raise fit
+    return fit
+
+
+@dataclass(eq=False)
+class TrainingSet:
+    problem: Problem
+    sample: Sample
+    test_streams: Callable[[], Streams]
+    _loo_errors: dict[tuple[Loss, float], float] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def drawn(cls, problem: Problem, seed: int, n: int, index: int) -> "TrainingSet":
+        streams = partial(Streams.of, seed, n, index)
+        return cls(problem, problem.sample(n, streams()), partial(streams, test=True))
+
+    def take(self, rows: Indices) -> "TrainingSet":
+        """These points alone. Risks are taken on the same test sample."""
+        values = {each.name: getattr(self.sample, each.name) for each in fields(self.sample)}
+        taken = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
+        outputs = {task: y[rows] for task, y in self.sample.y.items()}
+        return TrainingSet(self.problem, replace(self.sample, y=outputs, **taken), self.test_streams)
+
+    def outputs(self, loss: Loss) -> Array:
+        if loss.task not in self.sample.y:
+            raise ValueError(f"the loss {loss.name} needs labels of ±1, and the problem gave other outputs")
+        return self.sample.y[loss.task]
+
+    @cached_property
+    def design(self) -> Design:
+        self.problem.full_kernel.check(self.sample.x)  # certificates rest on it
+        return Design.from_kernel(self.problem.full_kernel, self.sample.x)
+
+    @cached_property
+    def features(self) -> Array:
+        return self.problem.basis(self.sample.x)
+
+    @cached_property
+    def covariance(self) -> Array:
+        return self.features.T @ self.features / len(self.features)
+
+    @cached_property
+    def law(self) -> Law:
+        """On which true risks are taken."""
+        return self.problem.test_law(self.test_streams)
+
+    @cached_property
+    def at_nodes(self) -> Callable[[Array], Array]:
+        """α ↦ predictions at the law's nodes."""
+        return self.problem.at_nodes(self.sample, self.design, self.law)
+
+    def loo_error(self, loss: Loss, c: float) -> float:
+        """Z of a machine that need not be in the grid."""
+        if (loss, c) not in self._loo_errors:
+            fit = certified(self.design, self.outputs(loss), loss, c / self.design.n)
+            self._loo_errors[loss, c] = fit.loo_error
+        return self._loo_errors[loss, c]
+
+    @cached_property
+    def separator_norm_squared(self) -> float:
+        """‖p(X_n)‖² of the shortest p with every margin at least 1, or else of the problem's own."""
+        try:
+            alpha = fit_only(self.design, self.outputs(Hinge()), Hinge(), math.inf)
+        except (NotCertified, ValueError):
+            return self.problem.separator_norm_squared(self.sample)
+        return float(self.design.norm_squared(alpha))
