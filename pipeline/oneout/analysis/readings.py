@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,34 +13,49 @@ from oneout.analysis.estimates import Measure, is_on_risk, tuning_quantity
 from oneout.analysis.exponents import RATE
 from oneout.analysis.wording import counted, describe_slope, signed
 
-AGREES, AGREES_AT_FINITE_N = "agrees", "agrees at finite n"
-SLOWER = "slower than bound"
+FASTER, SAME, SLOWER = "faster than bound", "same as bound", "slower than bound"
 
 
-def slope_of(rate: dict[str, Any]) -> str:
-    return describe_slope(rate["slope"], rate["slope_high"] - rate["slope"])
+@dataclass(frozen=True)
+class Comparison:
+    """A slope with its 95% limits, against an exponent: a rate if `sharp`, and otherwise an upper bound."""
 
+    slope: float
+    low: float
+    high: float
+    predicted: float
+    sharp: bool
+    finite_n: float  # the slope of the finite-n prediction
 
-def prediction_of(rate: dict[str, Any]) -> str:
-    """An upper bound on the exponent is marked with ≤. Empty if there is no prediction."""
-    if math.isnan(rate["predicted_slope"]):
-        return ""
-    return "≤ " * (rate["predicted_kind"] != RATE) + signed(rate["predicted_slope"])
+    @classmethod
+    def of(cls, rate: dict[str, Any]) -> "Comparison":
+        limits = rate["slope"], rate["slope_low"], rate["slope_high"]
+        return cls(*limits, rate["predicted_slope"], rate["predicted_kind"] == RATE, rate["finite_n_slope"])
 
+    def __str__(self) -> str:
+        return "none" if math.isnan(self.slope) else describe_slope(self.slope, self.high - self.slope)
 
-def against_theory(rate: dict[str, Any]) -> str:
-    """A slope agrees with a number only if its 95% interval holds that number."""
-    low, high, predicted = rate["slope_low"], rate["slope_high"], rate["predicted_slope"]
-    if math.isnan(low) or math.isnan(predicted):
-        return ""
-    if rate["predicted_kind"] != RATE:
-        return SLOWER if low > predicted else "faster than bound" if high < predicted else "same as bound"
-    if low <= predicted <= high:
-        return AGREES
-    if low <= rate["finite_n_slope"] <= high:
-        return AGREES_AT_FINITE_N
-    miss = rate["slope"] - predicted
-    return f"{'slower' if miss > 0 else 'faster'} by {abs(miss):.2g}"
+    @property
+    def prediction(self) -> str:
+        return "" if math.isnan(self.predicted) else "≤ " * (not self.sharp) + signed(self.predicted)
+
+    @property
+    def verdict(self) -> str:
+        """A slope agrees with a number only if its interval holds that number."""
+        if math.isnan(self.low) or math.isnan(self.predicted):
+            return ""
+        if not self.sharp:
+            return SLOWER if self.low > self.predicted else FASTER if self.high < self.predicted else SAME
+        if self.low <= self.predicted <= self.high:
+            return "agrees"
+        if self.low <= self.finite_n <= self.high:
+            return "agrees at finite n"
+        miss = self.slope - self.predicted
+        return f"{'slower' if miss > 0 else 'faster'} by {abs(miss):.2g}"
+
+    @property
+    def misses(self) -> bool:
+        return self.verdict not in ("", FASTER, SAME) and not self.verdict.startswith("agrees")
 
 
 def schedule_of(curves: Curves) -> str:

@@ -17,7 +17,7 @@ from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure, main_quantity
 from oneout.analysis.exponents import UPPER
 from oneout.analysis.rates import RateFit
-from oneout.analysis.readings import against_theory, tally_of_bounds, violations
+from oneout.analysis.readings import Comparison, tally_of_bounds, violations
 from oneout.analysis.status import Status
 from oneout.analysis.wording import (
     counted,
@@ -137,7 +137,7 @@ def show_slopes(summary: xr.Dataset) -> None:
                 number(rate["slope"], ".3f"),
                 interval(rate["slope_low"], rate["slope_high"]),
                 "≤ " * (rate["predicted_kind"] == UPPER) + number(rate["predicted_slope"], ".3f"),
-                against_theory(rate),
+                Comparison.of(rate).verdict,
                 ",".join(map(str, marks)),
             ]
         )

@@ -12,7 +12,7 @@ from oneout.analysis.curves import Curve, Results
 from oneout.analysis.estimates import EXCESSES, RISKS, Measure, tuning_quantity
 from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
-from oneout.analysis.readings import slope_of
+from oneout.analysis.readings import Comparison
 from oneout.arrays import Array
 from oneout.plots._canvas import (
     GREY,
@@ -35,7 +35,7 @@ _GUIDES = {RATE: ("predicted rate", (0, (5, 2))), UPPER: ("slope of the upper bo
 def _slope_text(rate: dict[str, Any]) -> str:
     if math.isnan(rate["slope"]):
         return "no slope"
-    return f"slope {slope_of(rate)}" + (", bends" if rate["lack_of_fit"] else "")
+    return f"slope {Comparison.of(rate)}" + (", bends" if rate["lack_of_fit"] else "")
 
 
 def _right_sides(

@@ -8,11 +8,9 @@ from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure
 from oneout.analysis.rates import RateFit
 from oneout.analysis.readings import (
-    against_theory,
+    Comparison,
     by_schedule,
-    prediction_of,
     schedule_of,
-    slope_of,
     tally_of_bounds,
     violations,
 )
@@ -45,7 +43,7 @@ def _draws(curves: Curves, running: bool) -> Iterator[Finding]:
 
 def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Finding:
     """One curve of the opening figure."""
-    schedule, found, rate = schedule_of(curve.among), measure(curve), RateFit(measure)(curve)
+    schedule, found, rate = schedule_of(curve.among), measure(curve), Comparison.of(RateFit(measure)(curve))
     text = f"For {describe_place({dim: curve.place[dim] for dim in dims})}, "
     if math.isnan(found.mean[-1]):
         return Finding(text + f"there is no {measure.title} at n = {curve.n[-1]:,.0f}.")
@@ -53,10 +51,10 @@ def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Fi
     value = f"the {measure.title} at n = {curve.n[-1]:,.0f} is {estimate(found.mean[-1], found.margin[-1])}"
     text += f"{chosen} is the best of the {rivals} tried. With it, " if rivals > 1 else f"{chosen}, "
     text += f"{value}."
-    if not math.isnan(rate["slope"]):
-        text += f" Its slope is {slope_of(rate)}"
-        text += f", where theory gives {predicted}" if (predicted := prediction_of(rate)) else ""
-        text += f" ({verdict})." if (verdict := against_theory(rate)) else "."
+    if not math.isnan(rate.slope):
+        text += f" Its slope is {rate}"
+        text += f", where theory gives {rate.prediction}" if rate.prediction else ""
+        text += f" ({rate.verdict})." if rate.verdict else "."
     return Finding(text)
 
 
@@ -74,7 +72,7 @@ def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
         return
     rates = [RateFit(measure)(curve) for curve in curves]
     fitted = [rate for rate in rates if not math.isnan(rate["slope"])]
-    if any(against_theory(rate).startswith(("slower", "faster by")) for rate in fitted):
+    if any(Comparison.of(rate).misses for rate in fitted):
         yield Finding(
             "Some slopes miss their prediction, which is a limit for large n. That breaks no bound: "
             "the verdicts below test those."

@@ -10,7 +10,7 @@ import xarray as xr
 from oneout.analysis.curves import Curve, Curves
 from oneout.analysis.estimates import Measure
 from oneout.analysis.rates import LACK_OF_FIT_LEVEL, RateFit
-from oneout.analysis.readings import against_theory
+from oneout.analysis.readings import Comparison
 from oneout.analysis.wording import label
 from oneout.report.table import Column, Table
 
@@ -47,7 +47,7 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
         numbers = [
             rate[key] for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
         ]
-        theory = [rate["predicted_kind"], against_theory(rate), rate["predicted_from"]]
+        theory = [rate["predicted_kind"], Comparison.of(rate).verdict, rate["predicted_from"]]
         return [*numbers, *theory, bends, rate["reason"]]
 
     return table_of(
