@@ -1,9 +1,11 @@
 """A user's problem: any object with `kernel(a, b)` and `sample(n, streams)`."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,12 +13,14 @@ from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.model.kernels import FromFunction, Kernel
 from oneout.model.losses import Loss, Task
+from oneout.problems import trials
 from oneout.problems.finite import Finite
 from oneout.problems.law import Law, Observed
 from oneout.problems.sample import Sample, Streams
 
 TEST_SAMPLE = 8192
-_TRIAL_SIZE = 24
+
+T = TypeVar("T")
 
 
 def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
@@ -32,10 +36,6 @@ def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
     return Sample(x.reshape(len(x), -1), outputs)
 
 
-def _same(a: Sample, b: Sample) -> bool:
-    return all(map(np.array_equal, (a.x, *a.y.values()), (b.x, *b.y.values())))
-
-
 def _as_law(sample: Sample, weights: Array) -> Law:
     return Law(sample.x, weights / weights.sum(), {task: Observed(y) for task, y in sample.y.items()})
 
@@ -48,10 +48,19 @@ class Custom(Finite):
         return FromFunction(self.source.kernel)
 
     def sample(self, n: int, streams: Streams) -> Sample:
-        sample = _as_sample(*self.source.sample(n, streams))
+        drawn = self.source.sample(n, streams)
+        if not isinstance(drawn, Iterable) or len(drawn := tuple(drawn)) not in (2, 3):
+            raise ValueError("`sample` must return (x, y) or (x, y, labels)")
+        sample = _as_sample(*drawn)
         if len(sample.x) != n:
             raise ValueError(f"the problem gave {len(sample.x)} points for n = {n}")
-        return sample
+        return replace(sample, streams=streams) if streams.problem_was_used else sample
+
+    def _tried(self, trial: Callable[[trials.Sampler], T]) -> T | None:
+        try:
+            return trial(self.sample)
+        except Exception:  # if it also happens in a real draw, it is recorded there
+            return None
 
     def check(self, task: Task) -> None:
         for method in ("kernel", "sample"):
@@ -59,19 +68,28 @@ class Custom(Finite):
                 raise ValueError(f"the object that the factory returns needs a method `{method}`")
         if self._stream_fault:
             raise ValueError(f"{self._stream_fault}; `sample` must take all its randomness from `streams`")
+        if self.knows_population and not self.independent:
+            raise ValueError(
+                "`sample` takes a new target from `streams.problem` in each draw, so no one `population` is "
+                "its law; remove `population`, and risks are taken on a test sample"
+            )
 
     @cached_property
-    def _stream_fault(self) -> str:
-        streams = [Streams.of(0, _TRIAL_SIZE, draw) for draw in (0, 0, 1)]
-        states = [stream.bit_generator.state for stream in streams[0]]
-        try:
-            first, again, other = (self.sample(_TRIAL_SIZE, each) for each in streams)
-        except Exception:  # if it also happens in a real draw, it is recorded there
-            return ""
-        if not _same(first, again):
-            return "one draw gave two different samples"
-        untouched = states == [stream.bit_generator.state for stream in streams[0]]
-        return "two draws gave the same sample" if untouched and _same(first, other) else ""
+    def _stream_fault(self) -> str | None:
+        return self._tried(trials.stream_fault)
+
+    @cached_property
+    def _has_random_target(self) -> bool:
+        return bool(self._tried(trials.has_random_target))
+
+    @property
+    def independent(self) -> bool:
+        return not self._has_random_target
+
+    @cached_property
+    def fingerprint(self) -> list[list[float]] | None:
+        """Numbers that change if the samples do, as they may under another release of NumPy."""
+        return self._tried(trials.fingerprint)
 
     @property
     def knows_population(self) -> bool:
@@ -94,7 +112,12 @@ class Custom(Finite):
         if not hasattr(self.source, "reference"):
             return super().reference(loss, sample)
         x = self.law.nodes if sample is None else sample.x
-        best = np.asarray(self.source.reference(loss, x), dtype=float)
+        source = self.source
+        if sample is not None and sample.streams is not None:
+            # The object keeps the target of its latest sample, which may be that of another draw.
+            source = copy.copy(source)
+            source.sample(len(x), sample.streams.afresh())
+        best = np.asarray(source.reference(loss, x), dtype=float)
         if best.size not in (1, len(x)):
             raise ValueError(f"`reference` must give one value for each of {len(x)} points, not {best.shape}")
         return best.ravel() + np.zeros(len(x))

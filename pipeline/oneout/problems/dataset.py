@@ -1,52 +1,61 @@
 """The rows of a table as the population."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import InstanceOf
 
-from oneout.arrays import Array, Indices
-from oneout.data import MAX_BYTES, Observations, read_table
-from oneout.files import Attachment, Finder
+from oneout.arrays import Array, Indices, Mask
+from oneout.data import Observations, from_arrays, read_table
+from oneout.files import Attachment
 from oneout.model.kernels import Kernel
 from oneout.model.losses import Loss, Task
 from oneout.problems.finite import Finite, pooled_minimisers
 from oneout.problems.law import Law, Observed
-from oneout.problems.parameters import Choice, KernelParameters, Reader
+from oneout.problems.parameters import Conflict, KernelParameters
 from oneout.problems.sample import Sample, Streams
+from oneout.problems.sources import ColumnName, ColumnNames, DataFile, FeatureArray, TargetArray
+from oneout.spelling import printable
 
+# A column whose range is within this share of its size is constant up to rounding: a sum of many terms, or a
+# number saved with 15 digits, is off by a few dozen units in the last place.
+_ROUNDING = 64 * np.finfo(float).eps
+_SINGLE_ROUNDING = 8 * float(np.finfo(np.float32).eps)  # the same in float32, but real data vary as little
 
-class DataFile(Reader):
-    def read(self, value: Any, files: Finder) -> Choice:
-        file = files.attach(str(value), MAX_BYTES)
-        return Choice(file, f"sha256:{file.digest}", file.name, file.stored_as)
-
-
-class ColumnNames(Reader):
-    """One value is itself a list, so a sweep is a list of lists."""
-
-    def is_sweep(self, value: Any) -> bool:
-        return isinstance(value, list) and any(isinstance(item, list) for item in value)
-
-    def read(self, value: Any, files: Finder) -> Choice:
-        return Choice.of([value] if isinstance(value, str) else value)
+_FILE_KEYS = ("path", "target", "features", "decimal")
 
 
 class Dataset(Finite, KernelParameters):
-    """The rows of a CSV file, drawn with replacement"""
+    """The rows of a CSV file or of arrays, drawn with or without replacement"""
 
-    path: Annotated[InstanceOf[Attachment], DataFile()]
-    target: str
+    path: Annotated[InstanceOf[Attachment] | None, DataFile()] = None
+    target: Annotated[str | None, ColumnName()] = None
     features: Annotated[tuple[str, ...] | None, ColumnNames()] = None
+    decimal: Literal[".", ","] | None = None
+    x: Annotated[InstanceOf[np.ndarray] | None, FeatureArray()] = None
+    y: Annotated[InstanceOf[np.ndarray] | None, TargetArray()] = None
     missing: Literal["refuse", "drop"] = "refuse"
     positive: bool | float | str | None = None
-    decimal: Literal[".", ","] | None = None
     standardize: bool = True
+
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        arrays = self.x is not None or self.y is not None
+        for key in _FILE_KEYS if arrays else ():
+            if getattr(self, key) is not None:
+                raise Conflict(key, "is for a CSV file, and does not go with the arrays x and y; remove it")
+        for key in ("x", "y") if arrays else ("path", "target"):
+            if getattr(self, key) is None:
+                raise Conflict(key, "is missing; give path and target, or from Python the arrays x and y")
 
     @cached_property
     def table(self) -> Observations:
+        if self.x is not None and self.y is not None:
+            return from_arrays(self.x, self.y, self.missing, self.positive)
+        assert self.path is not None and self.target is not None
         return read_table(
             self.path.content,
             self.path.name,
@@ -57,11 +66,21 @@ class Dataset(Finite, KernelParameters):
             decimal=self.decimal,
         )
 
+    def _vary_within(self, share: float) -> Mask:
+        """The columns that are not constant, but whose range is at most this share of their size."""
+        spread = np.ptp(self.table.x, axis=0)
+        return (spread > 0) & (spread <= share * np.abs(self.table.x).max(axis=0))
+
+    @property
+    def has_rounding_column(self) -> bool:
+        """Whether a column that varies by rounding alone is standardised to zero."""
+        return self.standardize and bool(self._vary_within(_ROUNDING).any())
+
     @cached_property
     def law(self) -> Law:
         x = self.table.x
         if self.standardize:
-            varies = np.ptp(x, axis=0) > 0
+            varies = (np.ptp(x, axis=0) > 0) & ~self._vary_within(_ROUNDING)
             x = varies * (x - x.mean(axis=0)) / np.where(varies, x.std(axis=0), 1)
         outputs: dict[Task, Array | None] = {
             "regression": self.table.values,
@@ -82,12 +101,31 @@ class Dataset(Finite, KernelParameters):
 
     @property
     def notices(self) -> tuple[str, ...]:
+        return (*self.table.notices, *self._scale_notices(), *self.kernel_notices, self._sampling_notice)
+
+    def _scale_notices(self) -> Iterator[str]:
+        columns = zip(
+            self.table.features,
+            self._vary_within(_ROUNDING),
+            self._vary_within(_SINGLE_ROUNDING),
+            strict=True,
+        )
+        for name, constant, doubtful in columns if self.standardize else ():
+            if constant:
+                yield f"The feature {name!r} varies only by rounding, and is taken as constant."
+            elif doubtful:
+                yield (
+                    f"The feature {name!r} varies only in its seventh digit or later, and standardising "
+                    "magnifies that. If it is rounding, leave the column out."
+                )
+
+    @property
+    def _sampling_notice(self) -> str:
+        source = printable(self.path.name) if self.path else "problem.x"
         return (
-            *self.table.notices,
-            *self.kernel_notices,
-            f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {self.path.name}, "
+            f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {source}, "
             "so a fold can hold copies of its left-out row. This is not cross-validation of the table "
-            "itself, which is oneout.leave_one_out on its Gram matrix.",
+            "itself, which is oneout.leave_one_out on its Gram matrix."
         )
 
     def sample(self, n: int, streams: Streams) -> Sample:

@@ -18,6 +18,8 @@ from oneout.formula import Formula
 from oneout.model.kernels import KERNELS, Kernel, make_kernel
 from oneout.spelling import is_reference, spelled
 
+ARRAY = "an array of shape"  # how the identity of data from Python begins
+REQUIRED = '"PydanticUndefined"'  # in a manifest, the default of a parameter that had none
 MAX_DEGREE = 20  # beyond it, the diagonal of a Gram matrix spans more digits than float64 has
 
 

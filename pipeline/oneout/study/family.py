@@ -1,7 +1,8 @@
 """The [problem] table: one problem, or a family of them where parameters are swept."""
 
 import inspect
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -175,6 +176,16 @@ class Family:
     def _make(self, variant: Variant, varying: tuple[tuple[str, float], ...]) -> Problem:
         arguments = {key: choice.argument for key, choice in self._chosen(variant).items()}
         return self._maker.make(arguments | dict(varying))
+
+    def fingerprints(self, samples: Iterable[tuple[Variant, int]]) -> dict[str, list[list[float]]]:
+        """Of the samples of a user's problem, under the arguments that it was made with."""
+        found = {}
+        for variant, n in samples if isinstance(self._maker, _Factory) else ():
+            problem = self.problem(variant, n)
+            if isinstance(problem, Custom) and problem.fingerprint:
+                arguments = {**self.departures(variant), **self.varying(variant, n)}
+                found[json.dumps(arguments, sort_keys=True)] = problem.fingerprint
+        return found
 
     def table(self) -> dict[str, Any]:
         stored = {key: [choice.stored_as for choice in choices] for key, choices in self.choices.items()}

@@ -1,13 +1,46 @@
 """What makes a study another one: its seed, problem, data, plug-ins and random stream."""
 
 import hashlib
-from typing import Any
+from collections.abc import Iterable
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from oneout.problems import Streams
+from oneout.problems.parameters import ARRAY, REQUIRED
+from oneout.problems.trials import same_fingerprint
+from oneout.study.family import Family, Variant
+from oneout.study.plugins import Files
 
-Identity = dict[str, Any]
+
+class Identity(TypedDict):
+    """As the manifest holds it. Values of parameters are their `Choice.identity`."""
+
+    seed: int
+    problem: str  # a built-in's name, or a plug-in's name@digest
+    parameters: dict[str, list[str]]  # those that the study sets, with every value that the folder has seen
+    defaults: dict[str, str]
+    swept: list[str]
+    files: dict[str, list[str]]  # name → digests
+    stream: dict[str, str]  # kind of variate → digest
+    numpy: str  # the release that began the run
+    samples: NotRequired[dict[str, list[list[float]]]]  # a plug-in's arguments → its samples' fingerprint
+
+
+def identity_of(seed: int, family: Family, files: Files, samples: Iterable[tuple[Variant, int]]) -> Identity:
+    identity = Identity(
+        seed=seed,
+        problem=family.identity,
+        parameters={key: [choice.identity for choice in choices] for key, choices in family.choices.items()},
+        defaults=family.defaults,
+        swept=family.swept,
+        files=files.digests,
+        stream=stream_fingerprint(),
+        numpy=np.__version__,
+    )
+    if fingerprints := family.fingerprints(samples):
+        identity["samples"] = fingerprints
+    return identity
 
 
 def stream_fingerprint() -> dict[str, str]:
@@ -26,7 +59,9 @@ def stream_fingerprint() -> dict[str, str]:
 
 def _values(identity: Identity, key: str, other: Identity) -> list[str]:
     """A parameter's values. A study that lacks the key was run at its default."""
-    return identity["parameters"].get(key) or [identity["defaults"].get(key) or other["defaults"].get(key)]
+    return identity["parameters"].get(key) or [
+        identity["defaults"].get(key) or other["defaults"].get(key, "null")
+    ]
 
 
 def differences(stored: Identity, new: Identity) -> list[str]:
@@ -46,27 +81,32 @@ def differences(stored: Identity, new: Identity) -> list[str]:
         )
     if stored["problem"] != new["problem"]:
         return [*found, f"problem.name: {new['problem']} here, but {stored['problem']} in the folder"]
+    known, drawn = stored.get("samples", {}), new.get("samples", {})
+    if not all(same_fingerprint(known[key], drawn[key]) for key in known.keys() & drawn.keys()):
+        found.append(
+            f"problem.name: the plug-in draws other samples here, with NumPy {new['numpy']}, than when "
+            f"the run began, with NumPy {stored['numpy']}; restore the packages and data that it used then"
+        )
     if "@" not in new["problem"]:  # a plug-in's defaults are part of its file
         found += [
             f"problem.{key}: its default is {new['defaults'][key]} in this release, but was {default} when "
             "the run began; install that release to continue it"
             for key, default in stored["defaults"].items()
-            if new["defaults"].get(key, default) != default
+            if default not in (REQUIRED, new["defaults"].get(key, default))
         ]
     for key in sorted({*stored["parameters"], *new["parameters"]} - set(new["swept"])):
         (value,), before = _values(new, key, stored), _values(stored, key, new)
         if value not in before:
-            found.append(
-                f"problem.{key}: {value} here, but {', '.join(before)} in the folder "
-                "(a list of both sweeps it)"
-            )
+            remedy = "" if ARRAY in value + before[0] else " (a list of both sweeps it)"
+            found.append(f"problem.{key}: {value} here, but {', '.join(before)} in the folder{remedy}")
     return found
 
 
 def combined(stored: Identity, new: Identity) -> Identity:
     """The new identity, remembering every value and file that the folder has seen."""
     keys, names = {*stored["parameters"], *new["parameters"]}, {*stored["files"], *new["files"]}
-    return new | {
+    joint: Identity = {
+        **new,
         "numpy": stored["numpy"],
         "defaults": stored["defaults"] | new["defaults"],
         "parameters": {key: sorted({*_values(stored, key, new), *_values(new, key, stored)}) for key in keys},
@@ -74,3 +114,6 @@ def combined(stored: Identity, new: Identity) -> Identity:
             name: sorted({*stored["files"].get(name, []), *new["files"].get(name, [])}) for name in names
         },
     }
+    if fingerprints := new.get("samples", {}) | stored.get("samples", {}):
+        joint["samples"] = fingerprints
+    return joint

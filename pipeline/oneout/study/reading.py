@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, time
 from numbers import Number
@@ -19,7 +19,7 @@ from oneout.study.study import Study
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_DATA = (str, Number, range, os.PathLike, date, time, type(None))
+_DATA = (str, bytes, Number, range, os.PathLike, date, time, type(None))
 _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "})
 
@@ -95,6 +95,8 @@ def _refuse_code(key: str, value: Any) -> None:
         for item in value:
             _refuse_code(key, item)
     elif not (isinstance(value, _DATA) or hasattr(value, "shape")) or callable(value):
+        if isinstance(value, Iterable) and not callable(value):
+            raise Invalid(key, f"give a list, not a {type(value).__name__}")
         name = getattr(value, "__name__", "") if callable(value) else ""
         raise Invalid(
             key,

@@ -1,0 +1,120 @@
+"""The `dataset` problem, from a file or from arrays."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xarray as xr
+
+import oneout
+from oneout.study import load_study
+
+GRID = {"loss": ["squared", "logistic"], "c_n": 4, "n": 6}
+X = np.random.default_rng(0).integers(-9, 10, (12, 2)).astype(float)
+Y = np.array([0, 1] * 6)
+
+
+def load(grid=GRID, **problem):
+    study = load_study({"draws": 2, "problem": {"name": "dataset"} | problem, "grid": grid})
+    return study, study.check_problems()
+
+
+def built(grid=GRID, **problem):
+    study, _ = load(grid, **problem)
+    return study.problem(next(iter(study.samples)))
+
+
+def test_arrays_give_the_numbers_of_a_file_and_the_folder_keeps_them(run, client, tmp_path):
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": np.where(Y, "tall", "short")})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    filed = run({"name": "dataset", "path": tmp_path / "t.csv", "target": "kind"}, GRID, bounds=[])
+    shutil.rmtree(tmp_path / "run")
+    problem = {"name": "dataset", "x": frame[["a", "b"]], "y": frame["kind"]}
+    xr.testing.assert_equal(run(problem, GRID, bounds=[]).risk_mean, filed.risk_mean)
+
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert oneout.replay(moved, 0, loss="squared", s=2).x.shape == (6, 2)
+    assert (
+        load_study(moved).samples
+        == load_study({"seed": 1, "draws": 1, "problem": problem, "grid": GRID}).samples
+    )
+    with pytest.raises(oneout.Refused, match=r"problem.x: an array of shape \(12, 2\).* in the folder\n"):
+        oneout.run(
+            {"seed": 1, "draws": 4, "problem": problem | {"x": X + 1}, "grid": GRID}, moved, client=client
+        )
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (X.tolist(), Y.tolist()),
+        (np.asfortranarray(X, dtype="f4"), Y[:, None].astype(bool)),
+        (pd.DataFrame(X).astype("Int64"), pd.Series(Y, index=range(12, 0, -1), dtype="category")),
+        (scipy.sparse.csr_matrix(X), pd.DataFrame({"y": Y})),
+        (xr.DataArray(X), np.ma.array(Y)),
+    ],
+)
+def test_the_container_makes_no_difference(x, y):
+    assert load(x=x, y=y)[0].samples == load(x=X, y=Y)[0].samples
+
+
+@pytest.mark.parametrize(
+    "pair", [("no", "yes"), (False, True), (1, 2), (b"a", b"b"), ("NA", "None"), ("M", "m")]
+)
+def test_any_two_labels_are_classes(pair):
+    assert built(x=X[:, 0], y=[pair[i] for i in Y]).table.labels.tolist() == (2 * Y - 1).tolist()
+    positive = pair[0].decode() if isinstance(pair[0], bytes) else pair[0]
+    assert built(x=X, y=[pair[i] for i in Y], positive=positive).table.labels.tolist() == (1 - 2 * Y).tolist()
+
+
+def test_missing_values_can_be_dropped():
+    x = pd.DataFrame(
+        {"a": pd.array([1, None, 3, 4, 5], dtype="Int64"), "b": [True, False, True, False, True]}
+    )
+    table = built(x=x, y=["u", "v", np.nan, "v", None], missing="drop").table
+    assert table.x.tolist() == [[1, 1], [4, 0]]
+    assert "Dropped 3 of 5 rows" in table.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        ({"y": None}, "problem.y: is missing"),
+        ({"target": "y"}, "problem.target: is for a CSV file"),
+        ({"x": X.T}, "problem.x has 2 rows and problem.y has 12"),
+        ({"x": X[:, :, None]}, "problem.x: has shape (12, 2, 1)"),
+        ({"x": [[1, 2], [3]]}, "problem.x: its rows differ in length"),
+        ({"x": X[:0]}, "problem.x: is empty"),
+        ({"x": X * 1j}, "problem.x: holds complex128"),
+        ({"x": "t.csv"}, "use problem.path"),
+        ({"x": pd.DataFrame({"a": Y, "town": "Ulm"})}, "problem.x: column 'town' is not numeric"),
+        ({"x": np.where(Y, np.inf, 1)}, "problem.x: row 1 (from 0) is infinite"),
+        ({"x": np.ma.array(Y, mask=Y)}, "problem.x: row 1 (from 0) has a missing value"),
+        ({"y": X}, "problem.y: has shape (12, 2)"),
+        ({"y": np.arange(12) % 3}, "Set problem.positive"),
+        ({"x": None, "y": None, "path": pd.DataFrame(X), "target": 1}, "data in memory go in problem.x"),
+    ],
+)
+def test_bad_arrays_are_refused(problem, message):
+    with pytest.raises(oneout.Refused, match=re.escape(message)):
+        load(**{"x": X, "y": Y} | problem)
+
+
+def test_a_column_that_is_constant_up_to_rounding_is_constant():
+    path, grid = Path(__file__).parent / "files" / "near_constant.csv", GRID | {"loss": "squared"}
+    rounded = built(grid, path=path, target="response")
+    frame = pd.read_csv(path).assign(share_total=1.0)
+    constant = built(grid, x=frame[["dose", "share_total"]], y=frame["response"])
+    np.testing.assert_allclose(rounded.law.nodes, constant.law.nodes, rtol=1e-12)
+    assert rounded.has_rounding_column and not constant.has_rounding_column
+    assert "'share_total' varies only by rounding" in rounded.notices[0]
+
+
+def test_small_but_real_differences_are_kept():
+    problem = built(x=np.column_stack([1.7e12 + X[:, 0], 1e-20 * X[:, 1]]), y=Y)
+    np.testing.assert_allclose(problem.law.nodes, (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-3)
+    assert any("'x[:, 0]' varies only in its seventh digit" in notice for notice in problem.notices)
