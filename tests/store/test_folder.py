@@ -3,18 +3,22 @@ import fcntl
 import os
 import random
 import shutil
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import oneout
+from oneout.analysis.status import status
 from oneout.store import RunFolder
-from oneout.store.parts import Block, Part
+from oneout.store.parts import Block
 from oneout.store.summary import read_summary
-from sweep.harness import assert_same, draws, files, fits, parts, study, tally
-from sweep.ordeal import DAMAGES, flip
+from sweep.harness import assert_same, computed, draws, files, parts, study, tally
+from sweep.ordeal import DAMAGES, delete, flip
 
 STUDY = study(4)
 
@@ -30,33 +34,38 @@ def out(sound, tmp_path):
     return shutil.copytree(sound, tmp_path / "out")
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("name", ["c.0.0.0", "zarr.json"])
-def test_a_damaged_block_is_left_out_and_recomputed(damage, name, out, sound, client):
-    lost = fits([part := max(parts(out))])
-    damage(part / name, random.Random(0))
-    assert tally(out) == (8 - len(lost), 0, len(lost))
-    shutil.rmtree(out / "summary.zarr")
+def flip_a_value(path, rng):
+    content = bytearray(path.read_bytes())
+    content[8 + int.from_bytes(content[:8], "little") + 20] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("damage", [flip_a_value, delete, lambda path, rng: path.write_bytes(b"")])
+def test_damaged_draws_are_left_out_and_recomputed(damage, out, sound, client):
+    damage(max(parts(out)), random.Random(0))
+    assert tally(out) == (4, 0, 4)
+    if damage is flip_a_value:  # the stored summary is right, and only a full read shows this
+        shutil.rmtree(out / "summary.zarr")
     with warnings.catch_warnings(action="ignore"):
         errors, summary = draws(out)["loo_error"], oneout.open_summary(out)
-    assert errors.count() == summary["draws_done"].sum() == 8 - len(lost)
+    assert errors.count() == summary["draws_done"].sum() == 4
     np.testing.assert_allclose(summary["loo_error_mean"], errors.mean("draw"))
-    before = parts(out)
     oneout.run(STUDY, out, client=client)
-    assert fits(parts(out) - before) == lost
+    assert computed(out) == 4
+    assert status(RunFolder(out)).damaged == 0
     assert_same(out, sound)
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
 def test_all_other_files_are_made_again_with_no_draw_computed(damage, out, sound, client):
-    patterns = ("draws.zarr/zarr.json", "draws.zarr/n*/zarr.json", "*.json", "*.toml", "files/*/*")
+    patterns = ("draws.zarr/zarr.json", "*.json", "*.toml", "files/*/*")
     for pattern in (*patterns, "summary.zarr/loo_error_mean/c.*"):
         damage(next(out.glob(pattern)), random.Random(0))
     assert_same(out, sound)
     before = parts(out)
     oneout.run(STUDY, out, client=client)
     assert parts(out) == before
-    for pattern in (*patterns[:2], *patterns[3:]):
+    for pattern in (patterns[0], *patterns[2:]):
         for path in sound.glob(pattern):
             assert (out / path.relative_to(sound)).read_bytes() == path.read_bytes()
     xr.testing.assert_identical(read_summary(RunFolder(out)), oneout.open_summary(sound))
@@ -70,7 +79,7 @@ def test_damaged_metadata_never_gives_another_summary(out, sound):
         flip(path, rng)
         with warnings.catch_warnings(action="ignore"):
             xr.testing.assert_identical(oneout.open_summary(out), expected)
-    path.write_bytes(content.replace(b'"format_version": 1', b'"format_version": 3'))
+    path.write_bytes(content.replace(b'"format_version": 2', b'"format_version": 3'))
     xr.testing.assert_identical(oneout.open_summary(out), expected)
 
 
@@ -79,29 +88,20 @@ def test_plain_xarray_opens_the_summary(sound):
         xr.testing.assert_equal(xr.open_zarr(sound / "summary.zarr").load(), oneout.open_summary(sound))
 
 
-def test_a_stored_draw_never_changes(out, sound):
-    part, folder = Part.open(max(parts(out))), RunFolder(out)
+def test_a_stored_draw_never_changes(out, sound, client):
+    layout = (folder := RunFolder(out)).layout()
+    _, sample, cell = layout.slots[0]
     with folder.writing():
-        folder.add(
-            part.path.parent.name, Block(part.cells, part.columns, part.draws, part.read() + 1, {}), {}
-        )
+        folder.add(sample, Block((cell,), ("loo_error",), np.arange(4), np.ones((1, 1, 4)), {}), {})
     assert_same(out, sound)
-
-
-def test_a_quantity_that_an_older_release_lacked_is_missing_work(out, sound, client):
-    part, folder = Part.open(max(parts(out))), RunFolder(out)
-    with folder.writing():
-        older = Block(part.cells, part.columns[:-1], part.draws, part.read()[:, :-1], {})
-        folder.add(part.path.parent.name, older, {})
-        folder.discard(part.path)
-    assert tally(out) == (8 - len(part.draws), 0, len(part.draws))
     oneout.run(STUDY, out, client=client)
+    assert len(parts(out)) == 2
     assert_same(out, sound)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [(b'"format_version": 1', b'"format_version": 2', "Upgrade oneout"), (b"slots", b"slops", "damaged")],
+    [(b'"format_version": 2', b'"format_version": 3', "Upgrade oneout"), (b"slots", b"slops", "damaged")],
 )
 def test_a_manifest_that_cannot_be_read_is_refused(old, new, message, out, client):
     for path in (out / "draws.zarr" / "zarr.json", out / "draws.zarr" / "manifest" / "zarr.json"):
@@ -124,11 +124,11 @@ def test_a_second_writer_is_refused(out, client):
 
 
 def test_a_lock_on_a_removed_file_does_not_count(tmp_path, monkeypatch):
-    flock = fcntl.flock
+    flock, doomed = fcntl.flock, [tmp_path / ".lock"]
 
     def removed_meanwhile(*arguments):
-        monkeypatch.setattr(fcntl, "flock", flock)
-        os.unlink(tmp_path / ".lock")
+        if doomed:
+            os.unlink(doomed.pop())
         flock(*arguments)
 
     monkeypatch.setattr(fcntl, "flock", removed_meanwhile)
@@ -153,3 +153,59 @@ def test_a_users_files_are_not_replaced(where, message, tmp_path, client):
     with pytest.raises(oneout.Refused, match=message):
         oneout.run(STUDY, tmp_path / where, client=client)
     assert files(tmp_path) == before
+
+
+def test_a_writer_on_another_node_is_seen_where_flock_is_local(tmp_path):
+    """As on GPFS."""
+    script = (
+        "import fcntl, sys; fcntl.flock = lambda *arguments: None\n"
+        "from oneout.store import RunFolder\n"
+        "print(RunFolder(sys.argv[1]).in_use())\n"
+        "with RunFolder(sys.argv[1]).writing(): pass"
+    )
+    with (folder := RunFolder(tmp_path)).writing():
+        assert folder.in_use()  # which must not cost this process its locks
+        other = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+        assert other.stdout == "True\n"
+        assert "in use by another run" in other.stderr
+        assert folder.staging.is_dir()
+
+
+def test_a_system_without_fcntl_reads_and_refuses_to_write(sound, tmp_path):
+    """As on Windows."""
+    script = (
+        "import sys; sys.modules['fcntl'] = None\n"
+        "import oneout\n"
+        "from oneout.analysis.status import status\n"
+        "from oneout.store import RunFolder\n"
+        "folder = RunFolder(sys.argv[1])\n"
+        "summary = oneout.open_summary(folder.path)\n"
+        "print(int(summary.draws_done.sum()), status(folder).total.done, folder.in_use())\n"
+        "with folder.writing(): pass"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, sound], capture_output=True, text=True)
+    assert ended.stdout == "8 8 False\n"
+    assert "can read run folders but not write" in ended.stderr
+
+
+def test_the_driver_makes_every_samples_folder(sound, tmp_path):
+    """NFS would remember that the driver once looked in vain for a folder that a worker has made since."""
+    with (folder := RunFolder(tmp_path)).writing():
+        folder.adopt(layout := RunFolder(sound).layout(), [])
+    assert folder.samples() == sorted(layout.cells)
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/run", Path("gs://bucket/run")])
+def test_a_url_is_refused(url, tmp_path, client, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for action in (oneout.open_summary, lambda out: oneout.run(STUDY, out, client=client)):
+        with pytest.raises(oneout.Refused, match="is a URL"):
+            action(url)
+    assert files(tmp_path) == {}
+
+
+def test_colons_are_part_of_a_name(sound, tmp_path, client, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    oneout.run(STUDY, "trial::one", client=client)
+    xr.testing.assert_equal(read_summary(RunFolder("trial::one")), oneout.open_summary(sound))
+    assert_same("trial::one", sound)

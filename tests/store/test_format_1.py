@@ -41,13 +41,13 @@ def test_its_draws_can_be_made_again(old):
 
 
 def test_it_extends(old, tmp_path, client):
-    stored = {part: files(part) for part in parts(old)}
+    before = draws(old)["loo_error"]
     table = read_toml(old / "study.toml")
     table["draws"], table["grid"]["n"] = 5, [8, 12, 16]
     oneout.run(saved(table, old / "larger.toml"), old, client=client)
     assert tally(old) == (60, 0, 0)
-    assert {part: files(part) for part in stored} == stored
-    assert fits(stored).keys() < fits(parts(old)).keys()
+    xr.testing.assert_equal(draws(old)["loo_error"].sel(n=[8, 12], draw=slice(3)), before)
+    assert [part.suffix for part in parts(old)] == [".part"] * 3
     assert len(fits(parts(old))) == 60  # so today's keys name the stored cells
     oneout.run(old / "larger.toml", tmp_path / "fresh", client=client)
     assert_same(old, tmp_path / "fresh", exactly=False)

@@ -17,7 +17,8 @@ import xarray as xr
 import oneout
 from oneout.analysis.status import status
 from oneout.store import RunFolder
-from oneout.store.parts import Part
+from oneout.store.listing import Opener
+from oneout.store.parts import Sheet
 from oneout.study import load_study
 from oneout.sweep import clusters
 from oneout.sweep.run import Watcher, sweep
@@ -64,11 +65,31 @@ def parts(out):
 
 
 def fits(paths):
-    """How often each (sample, cell, draw) was computed to fill these parts."""
-    opened = map(Part.open, paths)
-    return Counter(
-        (p.path.parent.name, cell, i) for p in opened for cell in p.cells for i in p.draws.tolist()
-    )
+    """How often these parts hold each (sample, cell, draw), done or failed. Packing leaves each once."""
+    counts = Counter()
+    for part in map(Opener(verify=False).part, paths):
+        sample = part.path.parent.name
+        counts.update(
+            {(sample, each.cell, i) for each in part.entries for i in each.strides.draws().tolist()}
+        )
+    return counts
+
+
+def stored(out):
+    """Every (sample, cell, draw) that is soundly stored. It is safe while a run is packing."""
+    return {
+        (sample, entry.cell, draw)
+        for sample in RunFolder(out).samples()
+        for part in Opener(verify=True).parts(RunFolder(out).draws / sample)
+        for entry in part.entries
+        if isinstance(entry, Sheet)
+        for draw in entry.strides.draws().tolist()
+    }
+
+
+def computed(out):
+    """The fits that the last run to compute any has made."""
+    return RunFolder(out).provenance()[-1]["fits"]
 
 
 def files(folder):

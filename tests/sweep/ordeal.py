@@ -12,7 +12,7 @@ import psutil
 import xarray as xr
 
 import oneout
-from sweep.harness import Command, assert_same, parts, run_shard, saved, study, tally, wait_for
+from sweep.harness import Command, assert_same, parts, run_shard, saved, stored, study, tally, wait_for
 
 SMALL = {"loss": ["squared", "hinge"], "n": [8, 12, 16]}
 LARGE = {"loss": ["squared", "hinge", "logistic"], "c_n": ["sqrt(n)", 10], "n": [8, 12, 16, 20]}
@@ -75,7 +75,7 @@ class Ordeal:
             self.damage()
 
     def attempt(self, *faults):
-        sound = parts(self.out) - self.spoilt
+        sound = stored(self.out)
         self.expected = {0}
         self.litter = {*self.out.glob(".staging/*"), *self.out.glob(".staging/*/*")}
         with Command(self.root / "attempt.log", *self.arguments, "--out", self.out) as self.command:
@@ -83,7 +83,7 @@ class Ordeal:
                 fault()
             assert self.command.finish() in self.expected, self.command.output
         assert -9 in self.expected or "Traceback" not in self.command.output, self.command.output
-        assert sound <= parts(self.out), "finished blocks were lost"
+        assert sound <= stored(self.out), "finished blocks were lost"
 
     def complete(self):
         self.attempt()
@@ -150,10 +150,10 @@ class Ordeal:
                 self.counts["run stopped by failing writes"] += 1
 
     def damage(self):
-        """Each kind of damage, to a chunk or the metadata of a part, and to one other file."""
+        """Each kind of damage, to a part, and to one other file."""
         sound = sorted(parts(self.out) - self.spoilt)
         for part, damage in zip(self.rng.sample(sound, min(3, len(sound))), DAMAGES, strict=False):
-            damage(self.rng.choice(sorted(part.iterdir())), self.rng)
+            damage(part, self.rng)
             self.spoilt.add(part)
             self.counts["block damaged"] += 1
         names = ("draws.zarr/zarr.json", "provenance.json", "study.toml", "summary.zarr/zarr.json")

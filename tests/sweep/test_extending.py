@@ -9,7 +9,7 @@ import xarray as xr
 import oneout
 from oneout.study import identity
 from oneout.study import study as study_module
-from sweep.harness import PLUGINS, assert_same, draws, files, fits, parts, saved, study, tally
+from sweep.harness import PLUGINS, assert_same, computed, draws, files, fits, parts, saved, study, tally
 
 LOSSES = ["squared", "epsilon_insensitive"]
 BASE = {"draws": 4, "loss": LOSSES, "epsilon": 0.1, "n": [8]}  # 8 fits
@@ -31,11 +31,8 @@ BASE = {"draws": 4, "loss": LOSSES, "epsilon": 0.1, "n": [8]}  # 8 fits
 )
 def test_an_extension_computes_only_what_is_new(change, new_fits, out, tmp_path, client):
     oneout.run(study(**BASE), out, client=client)
-    old = parts(out)
-    stored = [files(part) for part in old]
     oneout.run(study(**BASE | change), out, client=client)
-    assert fits(parts(out) - old).total() == new_fits
-    assert [files(part) for part in old] == stored
+    assert computed(out) == new_fits
     oneout.run(study(**BASE | change), tmp_path / "fresh", client=client)
     assert_same(out, tmp_path / "fresh", exactly=False)
 

@@ -5,14 +5,13 @@ import pytest
 import oneout
 from oneout.analysis.status import status
 from oneout.store import RunFolder
-from sweep.harness import PLUGINS, assert_same, draws, fits, parts, saved, study, tally
+from sweep.harness import PLUGINS, assert_same, computed, draws, saved, study, tally
 
 
 def assert_retried(table, out, failed, client):
     """With the traps lifted, only the failed fits are computed, and no trace of the failure shows."""
-    before = parts(out)
     oneout.run(table, out, client=client)
-    assert fits(parts(out) - before).total() == failed
+    assert computed(out) == failed
     oneout.run(table, out.with_name("fresh"), client=client)
     assert_same(out, out.with_name("fresh"), exactly=False)
 

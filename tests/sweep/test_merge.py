@@ -8,7 +8,7 @@ import oneout
 from oneout.store import RunFolder
 from oneout.study import load_study
 from oneout.sweep.merge import merge
-from sweep.harness import Listener, assert_same, draws, files, fits, parts, run_shard, study, tally
+from sweep.harness import Listener, assert_same, computed, draws, files, fits, parts, run_shard, study, tally
 
 STUDY = study(7, c_n=[1, 10])
 
@@ -55,7 +55,9 @@ def test_each_draw_counts_once(done, out):
     assert fits(parts(done / "0") | parts(done / "1") | parts(done / "2")) == fits(parts(done / "whole"))
     merged([done / "0", done / "1", done / "0", done / "2"], out)
     assert_same(out, done / "whole")
-    merged([done / "whole", out], out)
+    before = parts(out)
+    merged([done / "whole", done / "1", out], out)
+    assert parts(out) == before
     assert tally(out) == (28, 0, 0)
     assert_same(out, done / "whole")
 
@@ -64,15 +66,14 @@ def test_what_is_missing_is_said_and_can_be_run(done, out, client, start):
     command = start("merge", done / "0", done / "2", "--out", out)
     assert command.finish() == 0
     assert "18 done, 0 failed, 10 missing" in command.output
-    before = parts(out)
     oneout.run(out / "study.toml", out, client=client)
-    assert fits(parts(out) - before) == fits(parts(done / "1"))
+    assert computed(out) == 10
     assert_same(out, done / "whole")
 
 
 def test_a_damaged_block_is_left_out(done, out, tmp_path):
     copy = shutil.copytree(done / "whole", tmp_path / "copy")
-    (max(parts(copy)) / "c.0.0.0").write_bytes(b"")
+    max(parts(copy)).write_bytes(b"")
     assert "Left out" in merged([copy], out)
     assert tally(out)[2] > 0
     merged([done / "whole"], out)

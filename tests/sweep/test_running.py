@@ -12,7 +12,7 @@ import xarray as xr
 import oneout
 from oneout.store import RunFolder
 from oneout.sweep import clusters, tasks
-from sweep.harness import assert_same, draws, files, fits, listening, parts, saved, study, tally
+from sweep.harness import assert_same, computed, draws, files, listening, saved, stored, study, tally
 
 STUDY = study(4)
 
@@ -22,15 +22,14 @@ def held(out, tmp_path, traps, start):
     """A local run that has stored all but one block, in which a worker is stuck."""
     traps.set("hold-8-3")
     command = start("run", saved(STUDY, tmp_path / "study.toml"), "--out", out, "--workers", 1)
-    command.reach(lambda: traps.held() and fits(parts(out)))
+    command.reach(lambda: traps.held() and stored(out))
     return command
 
 
 def assert_resumes(out, client):
-    kept = parts(out)
+    kept = stored(out)
     oneout.run(STUDY, out, client=client)
-    assert kept < parts(out)
-    assert fits(parts(out)).total() == 8
+    assert computed(out) == 8 - len(kept) < 8
     oneout.run(STUDY, out.with_name("fresh"), client=client)
     assert_same(out, out.with_name("fresh"))
 
@@ -186,7 +185,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(small_disk, tmp_path, clien
         small_disk(pages * 4096)
         with pytest.raises(oneout.Stopped, match="No space left"):
             oneout.run(STUDY, out, client=client)
-        assert kept <= (kept := parts(out))
+        assert kept <= (kept := stored(out))
     assert kept
     small_disk("20m")
     oneout.run(STUDY, out, client=client)

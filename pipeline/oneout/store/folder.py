@@ -4,23 +4,44 @@ import dataclasses
 import hashlib
 import json
 import os
+import re
 import shutil
+import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from oneout import corrections
 from oneout.errors import Refused
 from oneout.files import Attachment
 from oneout.layout import Layout
-from oneout.store import lock, parts
+from oneout.store import format_2, listing, lock
+from oneout.store.parts import (
+    Block,
+    Entry,
+    Fact,
+    Facts,
+    Gap,
+    Origin,
+    Sheet,
+    Strides,
+    listed_failures,
+    successes,
+)
 from oneout.store.shelf import Shelf
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SHEET_DRAWS = 2**14  # at most, in a sheet: what one damaged byte can cost
 
-_OWN_FILES = ("study.toml", "provenance.json", "summary.zarr", "report.html")
+_OWN_FILES = ("study.toml", "provenance.json", "summary.zarr", "summary.zarr.zip", "report.html")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # with one slash, since `Path` drops the second
 
 
 def _group(attributes: dict[str, Any]) -> bytes:
@@ -45,12 +66,46 @@ def check_version(version: Any, where: Path) -> None:
         )
 
 
+def _entries(block: Block) -> Iterator[Entry]:
+    failures = listed_failures(block.failures)
+    kept, every = successes(block.draws, failures), np.arange(len(block.draws))
+    gaps: dict[str, dict[tuple[str, str], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for (cell, column, draw), reason in sorted(block.gaps.items()):
+        gaps[cell][column, reason].append(draw)
+    for cell, values in zip(block.cells, block.values, strict=True):
+        positions = kept.get(cell, every)
+        for start in range(0, len(positions) if block.columns else 0, SHEET_DRAWS):
+            draws = block.draws[here := positions[start : start + SHEET_DRAWS]]
+            own = [
+                Gap(column, reason, Strides.of(shared))
+                for (column, reason), each in gaps[cell].items()
+                if column in block.columns and len(shared := np.intersect1d(each, draws))
+            ]
+            read = partial(values[:, here].take, axis=0)
+            yield Sheet(cell, block.columns, Strides.of(draws), corrections.REVISION, read, own)
+    yield from failures
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str], token: str | None = None) -> None:
+        if _URL.match(os.fspath(path)):
+            raise Refused(
+                f"{path} is a URL, and a run folder must be on a file system. Use a local or shared folder, "
+                "and copy it there afterwards."
+            )
         self.path = Path(path).expanduser()
         self.token = token or uuid.uuid4().hex  # names this writer's staging folder
         self.draws = self.path / "draws.zarr"
         self.summary = self.path / "summary.zarr"
+        self.archive = self.path / "summary.zarr.zip"  # in its place, in a folder that is kept for reading
         self.study = self.path / "study.toml"
         self.staging = self.path / ".staging" / self.token
 
@@ -66,7 +121,7 @@ class RunFolder:
                 attributes = json.loads(copy.read_bytes())["attributes"]
                 versions.append(version := attributes["format_version"])
                 text = attributes["layout"]
-                if version == FORMAT_VERSION and _sha256(text) == attributes["sha256"]:
+                if version in range(1, FORMAT_VERSION + 1) and _sha256(text) == attributes["sha256"]:
                     return Layout.from_json(json.loads(text))
         for version in versions:
             check_version(version, self.draws)
@@ -79,23 +134,22 @@ class RunFolder:
         return sorted(path.name for path in self.draws.glob("n*-*") if path.is_dir())
 
     def part_paths(self, sample: str) -> list[Path]:
-        return sorted(path for path in (self.draws / sample).glob("[0-9a-f]*-*") if path.is_dir())
-
-    def holds(self, sample: str, part: Path) -> bool:
-        """Whether this part of another folder is here too."""
-        return (self.draws / sample / part.name).is_dir()
+        return listing.part_paths(self.draws / sample)
 
     def shelf(self, layout: Layout, sample: str, *, verify: bool = False) -> Shelf:
-        return Shelf(layout, sample, self.part_paths(sample), verify=verify)
+        return Shelf(layout, sample, self.draws / sample, verify=verify)
 
     def shelves(self, layout: Layout, *, verify: bool = False) -> Iterator[Shelf]:
         return (self.shelf(layout, sample, verify=verify) for sample in layout.cells)
 
     def contents_digest(self, layout: Layout) -> str:
-        """Changes whenever the grid or the release does, or a part comes or goes."""
-        names = [[path.name for path in self.part_paths(sample)] for sample in layout.cells]
-        grid = [layout.name, layout.study, layout.bounds, layout.quantities, layout.shard]
-        return _sha256(json.dumps([metadata.version("oneout"), grid, names]))
+        """Changes whenever the grid or the release does, or a part comes, goes or is cut short."""
+        parts = [
+            [(path.name, listing.stored_bytes(path)) for path in self.part_paths(sample)]
+            for sample in layout.cells
+        ]
+        grid = [layout.name, layout.study, layout.draws, layout.bounds, layout.quantities, layout.shard]
+        return _sha256(json.dumps([metadata.version("oneout"), corrections.REVISION, grid, parts]))
 
     def attachments(self) -> list[Attachment]:
         """The copies of the study's files that are sound."""
@@ -132,15 +186,18 @@ class RunFolder:
                 with suppress(OSError):
                     self.staging.parent.rmdir()
 
-    def write_file(self, path: Path, content: bytes) -> None:
-        """All or nothing, and on the disk before it is visible."""
-        temporary = self.staging / uuid.uuid4().hex
-        with open(temporary, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+    def _stage(self, *pieces: bytes) -> Path:
+        with open(temporary := self.staging / uuid.uuid4().hex, "wb") as file:
+            file.writelines(pieces)
+        return temporary
+
+    def write_file(self, path: Path, *pieces: bytes) -> None:
+        """All or nothing, on the disk before it is visible, and visible after a power cut."""
+        _sync(temporary := self._stage(*pieces))
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
+        with suppress(OSError):  # not every file system can do this for a folder
+            _sync(path.parent)
 
     def _restore(self, path: Path, content: bytes) -> None:
         if not path.exists() or path.read_bytes() != content:
@@ -161,30 +218,30 @@ class RunFolder:
         if root != self.draws:
             root.rename(self.draws)
         self.write_file(self.study, layout.study.encode())
-        for sample in self.samples():
-            self._restore(self.draws / sample / "zarr.json", _group({}))
+        # Here and not on a worker: NFS would go on telling this host that the folder does not exist.
+        for sample in layout.cells:
+            (self.draws / sample).mkdir(exist_ok=True)
 
-    def _shelve(self, sample: str, staged: Path) -> None:
-        if not (group := self.draws / sample / "zarr.json").exists():
-            self.write_file(group, _group({}))
-        staged.rename(self.draws / sample / staged.name)
+    def add(self, sample: str, content: Block | Facts, origin: Origin) -> None:
+        """Store a new part. It is not forced to the disk: a power cut can only damage it, and that shows."""
+        now = f"{time.time_ns():016x}"
+        if isinstance(content, Block):
+            name, pieces = format_2.encode(now, _entries(content), [], [origin])
+        else:
+            facts = [
+                Fact(cell, key, corrections.REVISION, found)
+                for cell, entries in content.items()
+                for key, found in entries.items()
+            ]
+            name, pieces = format_2.encode(now, [], facts, [origin])
+        self._stage(*pieces).replace(self.draws / sample / name)
 
-    def add(self, sample: str, content: parts.Block | parts.Facts, origin: dict[str, Any]) -> None:
-        self._shelve(sample, parts.stage(self.staging, content, origin))
-
-    def copy_in(self, sample: str, part: Path) -> None:
-        """Raises `Damaged`. It is the copy that is checked, so a fault in copying shows too."""
-        copy = self.staging / uuid.uuid4().hex / part.name
-        copy.mkdir(parents=True)
-        try:
-            with suppress(FileNotFoundError):  # its writer has just discarded it
-                for file in part.iterdir():
-                    if file.is_file():
-                        shutil.copyfile(file, copy / file.name)
-            parts.Part.open(copy).read()
-            self._shelve(sample, copy)
-        finally:
-            shutil.rmtree(copy.parent, ignore_errors=True)
+    def remove_parts(self, sample: str, paths: Iterable[Path]) -> None:
+        """Once a pack has taken their place."""
+        self._stage(uuid.uuid4().bytes).replace(self.draws / sample / listing.MARK)
+        for path in paths:
+            with suppress(FileNotFoundError):  # another packer was first
+                self.discard(path) if path.is_dir() else path.unlink()
 
     def discard(self, path: Path) -> None:
         shutil.rmtree(path.rename(self.staging / uuid.uuid4().hex))

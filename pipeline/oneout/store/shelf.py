@@ -1,136 +1,207 @@
-"""All that is stored for one sample key: what is there, what is missing, and the values."""
+"""All that is stored for one sample key: what is there, what is stale or missing, and the values."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Array, Indices
+from oneout.corrections import Correction
 from oneout.layout import POPULATION, Layout
-from oneout.store.parts import Damaged, Facts, Part
+from oneout.store.holdings import ABSENT, Holdings, counting_facts
+from oneout.store.listing import Opener, by_cell
+from oneout.store.parts import FAILED, Columns, Damaged, Facts, Moved
+from oneout.store.staleness import Reach, spectrum_key
 
 SAMPLE = ""  # in place of a cell, for facts about the problem itself
-_SLAB_BYTES = 8_000_000
+
+
+class Lack(NamedTuple):
+    """Columns that are missing or stale on each of these draws."""
+
+    columns: Columns
+    draws: Indices
 
 
 @dataclass(frozen=True)
 class State:
-    """Of one cell's draws."""
+    """Of one cell's draws in this shard."""
 
-    done: int
-    todo: Indices  # missing or failed
+    done: int  # with the stale ones
+    todo: Indices  # missing, failed or stale
     failed: dict[int, str]
+    lacking: list[Lack] = field(default_factory=list)  # `todo` in groups; empty while facts are `unknown`
+    stale: int = 0
+    unmended: dict[int, str] = field(default_factory=dict)  # stale, and failed when computed again
+    corrections: frozenset[Correction] = frozenset()  # those that its stale draws and facts await
+    gaps: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, reason) → draws
+
+    @property
+    def missing(self) -> int:
+        return len(self.todo) - self.stale - len(self.failed)
+
+
+def _after(revision: int, corrections: Sequence[Correction]) -> list[Correction]:
+    return [correction for correction in corrections if correction.revision > revision]
 
 
 class Shelf:
-    """Where two parts hold the same value the older one counts, so a stored draw never changes."""
+    def __init__(self, layout: Layout, sample: str, directory: Path, *, verify: bool = False) -> None:
+        self.layout, self.sample, self._directory = layout, sample, directory
+        self._opener = Opener(verify=verify)
+        self._reaches: dict[str, Reach] = {}
+        self._load()
 
-    def __init__(self, layout: Layout, sample: str, paths: Iterable[Path], *, verify: bool = False) -> None:
-        self.layout, self.sample = layout, sample
-        self.parts: list[Part] = []
-        self.damaged: list[Path] = []
-        self.facts: Facts = defaultdict(dict)
-        self._fact_failures: dict[str, dict[str, str]] = defaultdict(dict)
-        self._by_cell: dict[str, list[Part]] = defaultdict(list)
-        for path in sorted(paths, key=lambda path: path.name):
-            try:
-                part = Part.open(path)
-                if verify:
-                    part.read()
-            except Damaged:
-                self.damaged.append(path)
+    def _load(self) -> None:
+        parts = self._opener.parts(self._directory)
+        facts: Facts = defaultdict(dict)
+        revisions, failures = {}, {}
+        for cell, key, revision, content in counting_facts(parts):
+            if FAILED in content:
+                failures[cell, key] = content[FAILED]
             else:
-                self._add(part)
-
-    def _add(self, part: Part) -> None:
-        self.parts.append(part)
-        for cell in part.cells:
-            self._by_cell[cell].append(part)
-        for cell, entries in part.facts.items():
-            for key, facts in entries.items():
-                if "failed" in facts:
-                    self._fact_failures[cell][key] = facts["failed"]
-                else:
-                    self.facts[cell].setdefault(key, facts)
+                facts[cell][key], revisions[cell, key] = content, revision
+        self.facts, self._fact_revisions, self._fact_failures = facts, revisions, failures
+        self.damaged = [part.path for part in parts if part.damage]
+        self._entries = by_cell(parts)
 
     @property
     def cells(self) -> list[str]:
         return list(self.layout.cells[self.sample])
 
+    @cached_property
+    def draws(self) -> Indices:
+        return self.layout.own_draws(self.sample)
+
+    # Facts
+
     @property
     def spectrum_key(self) -> str:
-        return f"spectrum for {self.layout.dims[2]}"
+        return spectrum_key(self.layout)
 
     @property
     def spectrum(self) -> dict[str, Any] | None:
         return self.facts[SAMPLE].get(self.spectrum_key)
 
+    def _reach(self, cell: str) -> Reach:
+        if cell not in self._reaches:
+            self._reaches[cell] = Reach(self.layout, self.sample, self.cells if cell == SAMPLE else [cell])
+        return self._reaches[cell]
+
+    def _fact_keys(self, cell: str) -> list[str]:
+        return [self.spectrum_key] if cell == SAMPLE else [POPULATION, *(k for _, k in self.layout.bounds)]
+
+    def stale_facts(self, cell: str) -> dict[str, list[Correction]]:
+        """key → the corrections that it awaits."""
+        facts, reach = self.facts[cell], self._reach(cell)
+        awaited = {
+            key: _after(self._fact_revisions[cell, key], reach.fact(key, facts[key]))
+            for key in self._fact_keys(cell)
+            if key in facts
+        }
+        return {key: corrections for key, corrections in awaited.items() if corrections}
+
     def unknown(self, cell: str) -> list[str]:
-        """The keys of the facts that the study needs and the store lacks."""
-        return [
-            key
-            for key in (POPULATION, *(key for _, key in self.layout.bounds))
-            if key not in self.facts[cell]
-        ]
+        """The keys of the facts that must be found, of a cell or of `SAMPLE`: they are missing or stale."""
+        stale = self.stale_facts(cell)
+        return [key for key in self._fact_keys(cell) if key not in self.facts[cell] or key in stale]
+
+    # Draws
+
+    def _needed(self, cell: str) -> dict[str, list[Correction]]:
+        """The columns of a finished draw, each with the corrections that reach it."""
+        reach = self._reach(cell)
+        needed = {key: reach.quantity(key) for key in self.layout.quantities}
+        for _, key in self.layout.bounds:
+            if columns := (claim := self.facts[cell].get(key, {})).get("columns"):
+                needed |= dict.fromkeys(columns, reach.sides(key, claim["kind"]))
+        return needed
 
     def columns(self, cell: str) -> list[str]:
-        """What a finished draw of this cell holds."""
-        facts = (self.facts[cell].get(key, {}) for _, key in self.layout.bounds)
-        return [*self.layout.quantities, *(column for entry in facts for column in entry.get("columns", ()))]
+        return list(self._needed(cell))
+
+    def _holdings(self, cell: str) -> Holdings:
+        return Holdings(self._entries.get(cell, ()), self.draws)
 
     def state(self, cell: str) -> State:
-        own = self.layout.own_draws(self.sample)
-        if unknown := self.unknown(cell):
-            reason = next(filter(None, map(self._fact_failures[cell].get, unknown)), None)
-            return State(0, own, dict.fromkeys(own.tolist(), reason) if reason else {})
-        count = self.layout.draws[self.sample]
-        present: dict[tuple[str, ...], np.ndarray] = defaultdict(lambda: np.zeros(count, dtype=bool))
-        reasons: dict[int, str] = {}
-        for part in self._by_cell[cell]:
-            draws = part.draws[part.succeeded(cell)]
-            present[part.columns][draws[draws < count]] = True
-            reasons |= {draw: reason for (failed, draw), reason in part.failures.items() if failed == cell}
-        done = np.ones(count, dtype=bool)
-        for holders in {tuple(name in columns for columns in present) for name in self.columns(cell)}:
-            done &= np.any(
-                [mask for mask, holds in zip(present.values(), holders, strict=True) if holds], axis=0
-            )
-        todo = own[~done[own]]
-        failed = {draw: reasons[draw] for draw in np.intersect1d(todo, list(reasons)).astype(int).tolist()}
-        return State(len(own) - len(todo), todo, failed)
+        draws, unknown = self.draws, self.unknown(cell)
+        obstacle = next(filter(None, (self._fact_failures.get((cell, key)) for key in unknown)), "")
+        if any(key not in self.facts[cell] for key in unknown):
+            return State(0, draws, dict.fromkeys(draws.tolist(), obstacle) if obstacle else {})
+        holdings, needed = self._holdings(cell), self._needed(cell)
+        awaited = {correction for each in self.stale_facts(cell).values() for correction in each}
+        revisions = holdings.revisions()
+        never = tuple(needed.keys() - {column for group in revisions for column in group})
+        revisions[never] = np.full(len(draws), ABSENT, np.int16)
+
+        absent, wanted = np.zeros(len(draws), dtype=bool), np.zeros(len(draws), dtype=bool)
+        masks = []  # columns, and the draws that lack them
+        for group, held in revisions.items():
+            alike = defaultdict(list)
+            for column in filter(needed.__contains__, group):
+                alike[tuple(needed[column])].append(column)
+            for corrections, columns in alike.items():
+                if (mask := held < max((each.revision for each in corrections), default=0)).any():
+                    masks.append((columns, mask))
+                    wanted |= mask
+                    absent |= held == ABSENT
+                    if len(present := held[held != ABSENT]):
+                        awaited.update(_after(int(present.min()), corrections))
+        stale = wanted & ~absent
+
+        failures = {obstacle: np.flatnonzero(wanted)} if obstacle else holdings.failures()
+
+        def reasons(among: np.ndarray) -> dict[int, str]:
+            found = ((draws[at[among[at]]].tolist(), reason) for reason, at in failures.items())
+            return dict(sorted((draw, reason) for each, reason in found for draw in each))
+
+        return State(
+            done=len(draws) - int(absent.sum()),
+            todo=draws[wanted],
+            failed=reasons(absent),
+            lacking=[] if unknown else _grouped(masks, list(needed), draws, wanted),
+            stale=int(stale.sum()),
+            unmended=reasons(stale),
+            corrections=frozenset(awaited),
+            gaps={key: len(at) for key, at in holdings.gaps().items() if key[0] in needed},
+        )
+
+    def values(self, cell: str, columns: Sequence[str]) -> Array:
+        """values[column, draw] on this shard's `draws`, NaN where nothing sound is stored."""
+        while True:
+            try:
+                return self._holdings(cell).values(columns)
+            except Moved:
+                self._load()
+            except Damaged as damage:
+                warnings.warn(f"Left out: {damage}. Run the study again to recompute it.", stacklevel=2)
+                self._opener = Opener(verify=True)
+                self._load()
+
+    def each_cell(self) -> Iterator[tuple[str, dict[str, Array]]]:
+        for cell in self.cells:
+            columns = self.columns(cell)
+            yield cell, dict(zip(columns, self.values(cell, columns), strict=True))
 
     def gather(self, cells: Sequence[str], columns: Sequence[str]) -> Array:
         """values[cell, column, draw], NaN where nothing sound is stored, and at other shards' draws."""
-        count = self.layout.draws[self.sample]
-        values = np.full((len(cells), len(columns), count), np.nan)
-        slots = {cell: slot for slot, cell in enumerate(cells)}
-        holders = {part.path.name: part for cell in cells for part in self._by_cell[cell]}
-        for _, part in sorted(holders.items(), reverse=True):  # the oldest is written last
-            rows = [row for row, cell in enumerate(part.cells) if cell in slots]
-            try:
-                stored = part.read(slice(rows[0], rows[-1] + 1))
-            except Damaged as damage:
-                warnings.warn(f"Left out: {damage}. Run the study again to recompute it.", stacklevel=2)
-                continue
-            targets = np.flatnonzero([name in part.columns for name in columns])
-            sources = np.array([part.columns.index(columns[i]) for i in targets.tolist()], dtype=np.intp)
-            for row in rows:
-                kept = part.succeeded(part.cells[row])
-                kept = kept[part.draws[kept] < count]
-                found = stored[row - rows[0]][np.ix_(sources, kept)]
-                values[slots[part.cells[row]]][np.ix_(targets, part.draws[kept])] = found
-        values[:, :, np.isin(np.arange(count), self.layout.own_draws(self.sample), invert=True)] = np.nan
+        values = np.full((len(cells), len(columns), self.layout.draws[self.sample]), np.nan)
+        for row, cell in zip(values, cells, strict=True):
+            row[:, self.draws] = self.values(cell, columns)
         return values
 
-    def each_cell(self) -> Iterator[tuple[str, dict[str, Array]]]:
-        """Every cell with its columns, read a few cells at a time so that memory stays flat."""
-        columns = list(dict.fromkeys(name for cell in self.cells for name in self.columns(cell)))
-        step = max(1, _SLAB_BYTES // (8 * len(columns) * self.layout.draws[self.sample]))
-        for start in range(0, len(self.cells), step):
-            cells = self.cells[start : start + step]
-            for cell, values in zip(cells, self.gather(cells, columns), strict=True):
-                yield cell, dict(zip(columns, values, strict=True))
+
+def _grouped(
+    masks: list[tuple[list[str], np.ndarray]], order: list[str], draws: Indices, wanted: np.ndarray
+) -> list[Lack]:
+    """The draws that lack the same columns, together."""
+    groups: list[tuple[list[str], Indices]] = [([], np.flatnonzero(wanted))]
+    for columns, mask in masks:
+        halves = (((had + columns, at[mask[at]]), (had, at[~mask[at]])) for had, at in groups)
+        groups = [half for pair in halves for half in pair if len(half[1])]
+    return [Lack(tuple(filter(set(had).__contains__, order)), draws[at]) for had, at in groups if had]

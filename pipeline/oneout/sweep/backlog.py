@@ -29,9 +29,7 @@ def _batched(items: Sequence[T], most: int) -> Iterator[Sequence[T]]:
 def missing_facts(shelf: Shelf) -> list[FactsTask]:
     if not len(shelf.layout.own_draws(shelf.sample)):
         return []
-    lacking = [(cell, keys) for cell in shelf.cells if (keys := shelf.unknown(cell))]
-    if shelf.spectrum is None:
-        lacking.append((SAMPLE, [shelf.spectrum_key]))
+    lacking = [(cell, keys) for cell in (*shelf.cells, SAMPLE) if (keys := shelf.unknown(cell))]
     return [FactsTask(shelf.sample, dict(batch)) for batch in _batched(lacking, 20)]
 
 

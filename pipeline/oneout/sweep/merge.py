@@ -7,7 +7,8 @@ from oneout.analysis.opening import refresh_summary
 from oneout.errors import Refused
 from oneout.layout import Layout
 from oneout.store import RunFolder
-from oneout.store.parts import Damaged
+from oneout.store.merging import take_in
+from oneout.store.packing import pack_all
 from oneout.study.identity import combined, differences
 from oneout.sweep.run import Watcher, recorded, stopping_on_disk_errors
 
@@ -48,7 +49,7 @@ def _joint_layout(folders: Sequence[RunFolder], watcher: Watcher) -> Layout:
 
 
 def merge(sources: Sequence[RunFolder], out: RunFolder, watcher: Watcher) -> None:
-    """Copy every sound part that `out` lacks. A draw that several parts hold still counts once."""
+    """Take in all that is sound and that `out` lacks. A draw that several parts hold still counts once."""
     with stopping_on_disk_errors(out), out.writing():
         layout = _joint_layout([*sources, *([out] if out.draws.exists() else [])], watcher)
         files = {file.stored_as: file for source in sources for file in source.attachments()}
@@ -58,17 +59,6 @@ def merge(sources: Sequence[RunFolder], out: RunFolder, watcher: Watcher) -> Non
         out.record([run for i, run in enumerate(runs) if run not in runs[:i]])
         with recorded(out, "merge"):
             for sample in sorted({sample for source in (*sources, out) for sample in source.samples()}):
-                for path in out.shelf(layout, sample, verify=True).damaged:
-                    out.discard(path)
-                for source in sources:
-                    _copy_new(source, out, sample, watcher)
+                take_in(out, sources, sample, watcher.say)
+            pack_all(out)
             refresh_summary(out, layout)
-
-
-def _copy_new(source: RunFolder, out: RunFolder, sample: str, watcher: Watcher) -> None:
-    for path in source.part_paths(sample):
-        if not out.holds(sample, path):
-            try:
-                out.copy_in(sample, path)
-            except Damaged as damage:
-                watcher.say(f"Left out of {source.path}: {damage}.")

@@ -21,6 +21,7 @@ from oneout.analysis.opening import refresh_summary
 from oneout.errors import Refused, Stopped
 from oneout.layout import Layout
 from oneout.store import RunFolder
+from oneout.store.packing import mend, pack_all
 from oneout.study import Source, Study, blaming, load_study
 from oneout.study.identity import combined, differences
 from oneout.sweep import clusters
@@ -181,14 +182,14 @@ def sweep(
 
         def adopt() -> None:
             folder.adopt(layout, study.files.attachments.values())
-            for path in damaged:
-                folder.discard(path)
+            mend(folder, damaged)
             if damaged:
-                watcher.say(f"{len(damaged)} stored blocks failed their checksums and were discarded.")
+                watcher.say(f"{len(damaged)} stored parts failed their checksums and were mended.")
 
         if not (facts or lacks_draws):
             watcher.say("Every draw is already stored.")
             adopt()
+            pack_all(folder)
             return refresh_summary(folder, layout)
         order = Order(os.path.abspath(folder.path), folder.token, layout.study)
         with ExitStack() as cluster:
@@ -204,6 +205,7 @@ def sweep(
                     [task for shelf in folder.shelves(layout) for task in missing_draws(shelf)]
                 )
                 cluster.close()
+                pack_all(folder)
                 return _whole(refresh_summary(folder, layout), folder, layout)
 
 

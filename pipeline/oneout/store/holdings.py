@@ -1,0 +1,137 @@
+"""What counts, where parts overlap: the newer revision, and then the older part.
+
+So a stored value never changes unless it is corrected. Readers and the packer share this one rule.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneout.arrays import Array, Indices
+from oneout.store.parts import FAILED, Columns, Entry, Fact, Failure, Part, Sheet
+
+ABSENT = -1  # in place of a revision, an owner or a position
+
+Revisions = NDArray[np.int16]
+E = TypeVar("E", bound=Entry, covariant=True)
+
+
+def counting_facts(parts: Iterable[Part]) -> list[Fact]:
+    """Those that count, each followed by the last failure to find it again, if that came later."""
+    found: dict[tuple[str, str], Fact] = {}
+    failed: dict[tuple[str, str], Fact] = {}
+    for part in parts:
+        for fact in part.facts:
+            if FAILED in fact.content:
+                failed[fact.cell, fact.key] = fact
+                continue
+            failed.pop((fact.cell, fact.key), None)
+            if fact.revision > found.setdefault((fact.cell, fact.key), fact).revision:
+                found[fact.cell, fact.key] = fact
+    return [*found.values(), *failed.values()]
+
+
+class _Placed(NamedTuple, Generic[E]):
+    entry: E
+    kept: NDArray[np.bool_]  # which of its draws are asked for
+    positions: NDArray[np.int32]  # and where those stand
+
+
+class Holdings:
+    """The entries of one cell, oldest first, on some draws in rising order."""
+
+    def __init__(self, entries: Iterable[Entry], draws: Indices) -> None:
+        self.draws = draws
+        # By draw, with one place more at each end for the draws that lie outside.
+        self._before, last = (int(draws[0]) - 1, int(draws[-1])) if len(draws) else (0, 0)
+        self._positions = np.full(last - self._before + 2, ABSENT, dtype=np.int32)
+        self._positions[draws - self._before] = np.arange(len(draws), dtype=np.int32)
+        self._placed: list[_Placed[Entry]] = []
+        for entry in entries:
+            positions = self._locate(entry.strides.draws())
+            if (kept := positions != ABSENT).any():
+                self._placed.append(_Placed(entry, kept, positions[kept]))
+        sheets = [_Placed(entry, *rest) for entry, *rest in self._placed[::-1] if isinstance(entry, Sheet)]
+        self._sheets = sorted(sheets, key=lambda each: each.entry.revision)  # the last one counts
+
+    def _locate(self, draws: Indices) -> NDArray[np.int32]:
+        return self._positions.take(draws - self._before, mode="clip")
+
+    def revisions(self) -> dict[Columns, Revisions]:
+        """The revision that counts on each draw, for each group of columns that are stored together."""
+        newest: dict[Columns, Revisions] = defaultdict(lambda: np.full(len(self.draws), ABSENT, np.int16))
+        for sheet, _, positions in self._sheets:
+            newest[sheet.columns][positions] = sheet.revision
+        holders: dict[str, list[Columns]] = defaultdict(list)
+        for columns in newest:
+            for column in columns:
+                holders[column].append(columns)
+        groups: dict[tuple[Columns, ...], list[str]] = defaultdict(list)
+        for column, lists in holders.items():
+            groups[tuple(lists)].append(column)
+        return {
+            tuple(group): np.max([newest[columns] for columns in lists], axis=0)
+            for lists, group in groups.items()
+        }
+
+    def values(self, columns: Sequence[str]) -> Array:
+        """values[column, draw], NaN where nothing is stored. Raises `Damaged` and `Moved`."""
+        values = np.full((len(columns), len(self.draws)), np.nan)
+        matches: dict[Columns, tuple[Indices, list[int]]] = {}
+        for sheet, kept, positions in self._sheets:
+            if sheet.columns not in matches:
+                rows = np.flatnonzero([column in sheet.columns for column in columns])
+                matches[sheet.columns] = rows[:, None], [sheet.columns.index(columns[row]) for row in rows]
+            rows, sources = matches[sheet.columns]
+            if sources:
+                values[rows, positions] = sheet.read(sources)[:, kept]
+        return values
+
+    def gaps(self) -> dict[tuple[str, str], Indices]:
+        """(column, reason) → positions in `draws`."""
+        found = {}
+        for column in sorted({gap.column for sheet, _, _ in self._sheets for gap in sheet.gaps}):
+            reasons = _Reasons(len(self.draws))
+            for sheet, _, positions in self._sheets:
+                if column in sheet.columns:
+                    reasons.clear(positions)
+                for gap in sheet.gaps:
+                    if gap.column == column:
+                        located = self._locate(gap.strides.draws())
+                        reasons.give(located[located != ABSENT], gap.reason)
+            found |= {(column, reason): positions for reason, positions in reasons.positions().items()}
+        return found
+
+    def failures(self) -> dict[str, Indices]:
+        """reason → positions in `draws`, where the last attempt failed."""
+        if len(self._sheets) == len(self._placed):
+            return {}
+        reasons = _Reasons(len(self.draws))
+        for entry, _, positions in self._placed:
+            if isinstance(entry, Failure):
+                reasons.give(positions, entry.reason)
+            else:
+                reasons.clear(positions)
+        return reasons.positions()
+
+
+class _Reasons:
+    """At most one reason at each position: the last that was given."""
+
+    def __init__(self, count: int) -> None:
+        self._numbers: dict[str, int] = {}
+        self._at = np.full(count, ABSENT, dtype=np.int32)
+
+    def give(self, positions: NDArray[np.int32], reason: str) -> None:
+        self._at[positions] = self._numbers.setdefault(reason, len(self._numbers))
+
+    def clear(self, positions: NDArray[np.int32]) -> None:
+        self._at[positions] = ABSENT
+
+    def positions(self) -> dict[str, Indices]:
+        order = np.argsort(self._at, kind="stable")
+        _, *each = np.split(order, np.searchsorted(self._at[order], np.arange(len(self._numbers))))
+        return {reason: at for reason, at in zip(self._numbers, each, strict=True) if len(at)}

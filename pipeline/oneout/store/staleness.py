@@ -1,0 +1,86 @@
+"""Which corrections reach a cell, and so the least revision at which each of its values is sound."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from oneout import corrections
+from oneout.corrections import EVERY_BOUND, CellDescription, Correction
+from oneout.layout import POPULATION, Layout
+
+_SPECTRUM_KEY = "spectrum for "
+_EXCESS_NEEDS = {"risk", "reference_risk"}
+
+
+def spectrum_key(layout: Layout) -> str:
+    return _SPECTRUM_KEY + layout.dims[2]
+
+
+@lru_cache(maxsize=4)
+def _problem_table(study: str) -> dict[str, Any]:
+    return {key: value for key, value in tomllib.loads(study)["problem"].items() if key != "name"}
+
+
+def describe_cell(layout: Layout, sample: str, cell: str) -> CellDescription:
+    position = layout.cells[sample][cell][0]
+    at = dict(zip(layout.dims, position, strict=True))
+    defaults = {key: json.loads(text) for key, text in layout.identity["defaults"].items()}
+    given = {
+        key: value[at[key]] if key in layout.identity["swept"] else value
+        for key, value in _problem_table(layout.study).items()
+    }
+    loss, _, rest = cell.partition(" s=")
+    s, epsilon, _ = rest.split(" ", 2)
+    in_ball = layout.dims[2] == "radius"
+    return CellDescription(
+        problem=layout.identity["problem"],
+        parameters=defaults | given,
+        loss=loss,
+        s=float(s),
+        epsilon=float(epsilon.removeprefix("epsilon=")),
+        n=layout.sizes[sample],
+        c=None if in_ball else layout.c_values[position[1]][position[2]][position[3]],
+        radius=layout.axes[2][1][position[2]] if in_ball else None,
+    )
+
+
+def _is_users(key: str) -> bool:
+    return "@" in key  # a plug-in's key holds name@digest
+
+
+class Reach:
+    """The corrections that affect one cell. Each method gives those that reach a value, oldest first."""
+
+    def __init__(self, layout: Layout, sample: str, cells: Iterable[str]) -> None:
+        described = [describe_cell(layout, sample, cell) for cell in cells]
+        self._all = [each for each in corrections.CORRECTIONS if any(map(each.affects, described))]
+        self._names = {key: name for name, key in layout.bounds}
+
+    def _names_bound(self, names: Sequence[str], key: str) -> bool:
+        return bool(names) and (_is_users(key) or EVERY_BOUND in names or self._names[key] in names)
+
+    def fact(self, key: str, stored: Iterable[str]) -> list[Correction]:
+        """`stored` are the fields that it has."""
+        if key in self._names:
+            return [each for each in self._all if self._names_bound(each.facts, key)]
+        fields = set(stored) if key == POPULATION else {corrections.SPECTRUM}
+        return [each for each in self._all if fields.intersection(each.facts)]
+
+    def quantity(self, key: str) -> list[Correction]:
+        return [
+            each
+            for each in self._all
+            if key in each.columns
+            or (_is_users(key) and each.columns)
+            or (key == "excess_risk" and _EXCESS_NEEDS.intersection(each.columns + each.facts))
+        ]
+
+    def sides(self, key: str, kind: str) -> list[Correction]:
+        """Of a bound. Those of a bound on each draw include its constant."""
+        return [
+            each
+            for each in self._all
+            if self._names_bound(each.columns, key) or (kind == "draw" and self._names_bound(each.facts, key))
+        ]
