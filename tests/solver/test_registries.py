@@ -22,7 +22,7 @@ class DiagonalInverse(Inverse):
     def times(self, v):
         return self.diagonal * v
 
-    def errors(self, pooled, y_norm, pivots):
+    def errors(self, pooled, means, y_norm, pivots):
         return RidgeErrors(1e-14 * y_norm + 0 * pivots, 1e-14 + 0 * pivots, 1e-13 * y_norm)
 
 
@@ -88,8 +88,9 @@ def test_a_method_leaves_its_open_folds_to_the_next(monkeypatch):
     assert_matches_refits(fit, kernel(x, x), y, loss, 1.0)
 
 
-def test_a_fit_survives_pickling():
+def test_a_fit_is_plain_data():
     loss = make_loss("squared")
     kernel, x, y = draw("gaussian cube", 200, loss)
     fit = fitted(Design.from_kernel(kernel, x), y, loss, 1.0)
+    assert len(pickle.dumps(fit)) < 10 * y.nbytes
     assert pickle.loads(pickle.dumps(fit)).loo_error == fit.loo_error

@@ -50,7 +50,7 @@ class Loss:
     own_s: ClassVar[float | None] = 1.0  # None if the loss takes any exponent
     takes_epsilon: ClassVar[bool] = False
     is_power: ClassVar[bool] = False  # L = D^s with D 1-Lipschitz: sections 5 and 6 of the first paper
-    has_hard_margin: ClassVar[bool] = False  # c_n = ∞ is meaningful
+    has_hard_margin: ClassVar[bool] = False  # c_n = ∞ is the hard-margin machine
 
     def value(self, p: Array, y: Array) -> Array:
         """L(p, y), elementwise with broadcasting."""
@@ -64,6 +64,11 @@ class Loss:
     def form(self) -> Form | None:
         """`derivative` for the compiled solvers. Without it the solver takes a slow route."""
         return None
+
+    @property
+    def takes_infinite_weight(self) -> bool:
+        """Whether c_n = ∞ means something: the hard margin, or least squares of least norm."""
+        return self.has_hard_margin or (is_built_in(self) and self.half_curvatures(0) == (1, 1))
 
     @property
     def kinks(self) -> tuple[float, ...]:

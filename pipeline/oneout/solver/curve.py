@@ -18,12 +18,14 @@ class DualCurve:
     polyline = False  # the loss is piecewise linear
     quadratic = False
 
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
+    def __init__(self, loss: Loss, unit: float = 1.0) -> None:
+        """`unit` is that of y, p and the coefficients. Weights must then be multiplied by `weight_factor`."""
+        self.loss, self.unit = loss, unit
+        self.weight_factor = 1 / unit
 
     def dual(self, w: Array, y: Array, p: Array) -> Array:
         with np.errstate(over="ignore"):
-            slope = np.clip(self.loss.derivative(p, y), -duals.RIGID, duals.RIGID)
+            slope = np.clip(self.loss.derivative(self.unit * p, self.unit * y), -duals.RIGID, duals.RIGID)
         return -w / self.loss.s * slope
 
     def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
@@ -73,9 +75,10 @@ class CompiledDualCurve(DualCurve):
 
     form: Form
 
-    def __init__(self, loss: Loss, form: Form) -> None:
-        super().__init__(loss)
-        self.form = form
+    def __init__(self, loss: Loss, form: Form, unit: float = 1.0) -> None:
+        super().__init__(loss, unit)
+        self.form = form = form._replace(epsilon=form.epsilon / unit, cap=form.cap / unit**form.degree)
+        self.weight_factor = unit ** (form.degree - 1)
         self.numbers = tuple(map(float, form))
         self.smooth = form.degree >= 1
         self.polyline = form.degree == 0
@@ -111,7 +114,7 @@ def _form_is_current(kind: type) -> bool:
     return "form" in next(vars(base) for base in kind.__mro__ if {"form", "derivative"} & vars(base).keys())
 
 
-def curve_of(loss: Loss) -> DualCurve:
+def curve_of(loss: Loss, unit: float = 1.0) -> DualCurve:
     kind: type = type(loss)
     form = loss.form if _form_is_current(kind) else None
-    return DualCurve(loss) if form is None else CompiledDualCurve(loss, form)
+    return DualCurve(loss, unit) if form is None else CompiledDualCurve(loss, form, unit)

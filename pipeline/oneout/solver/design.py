@@ -1,5 +1,6 @@
 """One sample's geometry, prepared once and shared by every loss and weight."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,7 +50,12 @@ class Design:
         if not self.gram.second_best or len(self.gram) > LARGEST_RETRY:
             return None
         if self.kernel is not None and self.inputs is not None:
-            return Design(Dense(kernel_matrix(self.kernel, self.inputs, self.inputs)), self.site)
+            return Design(
+                Dense(kernel_matrix(self.kernel, self.inputs, self.inputs)),
+                self.site,
+                self.kernel,
+                self.inputs,
+            )
         return None if self.given is None else Design(Dense(self.given), self.site)
 
     @cached_property
@@ -64,6 +70,14 @@ class Design:
         return Design(
             Factored.of_features(self.kernel, self.inputs, first.size), self.site, self.kernel, self.inputs
         )
+
+    def forms(self) -> Iterator["Design"]:
+        """This design, and then the same sample in each other form that may certify what this one cannot."""
+        yield self
+        if self.featured and self.featured is not self:
+            yield self.featured
+        if self.whole:
+            yield self.whole
 
     @property
     def n(self) -> int:
@@ -95,6 +109,12 @@ class Design:
     def spread(self, values: Array) -> Array:
         """From sites to points."""
         return values[self.site] if self.merged else values
+
+    def rows(self, sites: Indices) -> Array:
+        """The kernel's own values between these sites and all sites. Even a tiny one is good to rounding."""
+        if self.kernel is not None and self.inputs is not None:
+            return self.kernel(self.inputs[sites], self.inputs)
+        return self.gram.rows(sites) if self.given is None else self.given[sites]
 
     def norm_squared(self, alpha: Array) -> float:
         """‖Σ α_i K(x_i, ·)‖²"""

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from oneout.arrays import Array
 from oneout.model.losses import Loss
@@ -35,7 +34,6 @@ class Fit:
     """For the squared loss, if `solve` was given the truth: the mean of `loo_error` over the noise."""
     complements: Array | None = field(default=None, repr=False)
     """For the squared loss: 1 − H_kk up to a common positive factor, where H is the hat matrix."""
-    _design: Any = field(default=None, repr=False)
 
     @cached_property
     def train_error(self) -> float:
@@ -47,13 +45,5 @@ class Fit:
 
     @cached_property
     def loo_misclassification(self) -> float:
-        """The share of held-out predictions with the wrong sign. One that cannot be decided counts half."""
-        margins = self.loo_predictions * self.y
-        return float((1 - (margins > self.certificate) * 1.0 + (margins < -self.certificate)).mean() / 2)
-
-    def expected_loo_error(self, target: Array, variance: float) -> float:
-        from oneout.solver.path import solve
-
-        (fit,) = solve(self._design, self.y, self.loss, [self.weight], truth=target, noise_variance=variance)
-        assert isinstance(fit, Fit)
-        return fit.integrated_loo_error
+        """The share of held-out predictions that are not shown to have the right sign. A tie is an error."""
+        return float((self.loo_predictions * self.y <= self.certificate).mean())

@@ -7,8 +7,14 @@ from oneout.arrays import Array
 EPS = float(np.finfo(float).eps)
 ROUNDING = 2 * EPS  # a computed sum is taken to be off by at most this share of its terms' total size
 TOLERANCE = 1e-6
+SETTLED = 1e-3  # a prediction sets the scale of the tolerance only if it is known to this share of itself
 
 
 def tolerance(predictions: Array) -> float:
     """The largest certificate that counts as exact."""
     return TOLERANCE * max(1.0, float(np.abs(predictions).max()))
+
+
+def settled_tolerance(predictions: Array, errors: Array) -> float:
+    """The same while some predictions may still be far off."""
+    return tolerance(np.where(errors < SETTLED * np.abs(predictions), predictions, 0))

@@ -6,6 +6,7 @@ from scipy.linalg import eigh, lapack
 
 from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
+from oneout.matrices import one_per_row, real_array, require_semidefinite, square_matrix, symmetric
 from oneout.model.losses import Loss, checked, make_loss
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
@@ -13,7 +14,7 @@ from oneout.solver.linalg import distinct_rows
 from oneout.solver.path import solve
 from oneout.solver.precision import EPS
 
-SINGLE = float(np.finfo(np.float32).eps)
+SHIFT = 16 * EPS  # of the Frobenius norm: covers the rounding in a semidefinite matrix and in its factor
 
 
 def leave_one_out(
@@ -30,28 +31,24 @@ def leave_one_out(
 
     `gram` is the n × n matrix K(x_i, x_j), and `y` holds targets or labels ±1. `loss` is a name or a
     `Loss`; `s` is its exponent and `epsilon` the half-width of its tube. A fold keeps the weight c_n/n
-    on the other points. `c_n=math.inf` with the hinge loss is the hard-margin machine.
-    `check_gram=False` skips the tests of symmetry and definiteness.
+    on the other points. `c_n=math.inf` is the hard-margin machine with the hinge loss, and least squares
+    of least norm with the squared loss. `check_gram=False` skips the tests of symmetry and definiteness.
 
     Raises `Refused` for bad input, and `NotCertified` if some prediction cannot be shown to lie
-    within 1e-6·max(1, largest prediction) of the exact one.
+    within 1e-6·max(1, largest prediction) of the exact one. Where all |y| are below 1, their largest takes
+    the place of the 1, as far as float64 allows.
     """
     chosen = _loss(loss, s, epsilon)
-    matrix, targets = _real("gram", gram), _real("y", y)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-        raise Refused(f"gram must be a square matrix with at least one row, not of shape {matrix.shape}.")
-    if targets.shape != (len(matrix),):
-        raise Refused(f"y must have shape ({len(matrix)},) to match gram, not {targets.shape}.")
-    _require_finite("y", targets)
+    matrix = square_matrix(gram)
+    targets = one_per_row("y", y, len(matrix))
     if chosen.task == "classification" and np.any(np.abs(targets) != 1):
         odd = targets[np.abs(targets) != 1][0]
         raise Refused(f"The loss {chosen.name} needs labels −1 and +1, but y holds {odd:g}.")
-    weight = _real("c_n", c_n)
+    weight = real_array("c_n", c_n)
     if weight.ndim or not weight > 0:
         raise Refused(f"c_n must be a positive number, not {c_n}.")
     if check_gram:
-        _require_finite("gram", matrix)
-        matrix = _semidefinite(_symmetric(matrix))
+        matrix = _semidefinite(symmetric(matrix))
     (result,) = solve(Design.from_gram(matrix), targets, chosen, [float(weight) / len(targets)])
     if isinstance(result, NotCertified):
         raise result
@@ -68,44 +65,15 @@ def _loss(loss: str | Loss | type[Loss], s: float | None, epsilon: float) -> Los
     raise Refused(f"loss must be a name or a Loss, not {loss!r}.")
 
 
-def _real(name: str, values: ArrayLike) -> Array:
-    try:
-        if np.iscomplexobj(values) or np.ma.is_masked(values):
-            raise TypeError("it has complex or masked entries")
-        return np.asarray(values, float)
-    except (TypeError, ValueError) as error:
-        raise Refused(f"{name} must hold real numbers: {error}.") from None
-
-
-def _require_finite(name: str, values: Array) -> None:
-    if not np.isfinite(values).all():
-        place = np.argwhere(~np.isfinite(values))[0].tolist()
-        raise Refused(f"{name} must be finite, but holds NaN or infinity at index {place}.")
-
-
-def _symmetric(matrix: Array) -> Array:
-    if np.array_equal(matrix, matrix.T):
-        return matrix
-    skew = np.abs(matrix - matrix.T)
-    if skew.max() > 16 * SINGLE * np.abs(matrix).max():
-        i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise Refused(f"gram is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ by {skew.max():g}.")
-    return (matrix + matrix.T) / 2
-
-
 def _semidefinite(matrix: Array) -> Array:
     """The matrix itself if it is semidefinite to float64's rounding; clipped if to float32's."""
     size = float(np.linalg.norm(matrix))
     shifted = matrix.copy()
-    shifted.flat[:: len(matrix) + 1] += 16 * EPS * size
+    shifted.flat[:: len(matrix) + 1] += SHIFT * size
     if size == 0 or not lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)[1]:
         return matrix
     eigenvalues, vectors = eigh(matrix, check_finite=False)
-    if eigenvalues[0] < -8 * SINGLE * size:
-        raise Refused(
-            f"gram is not positive semidefinite: its eigenvalues run from {eigenvalues[0]:.3g} to "
-            f"{eigenvalues[-1]:.3g}. If it comes from distances, subtract inputs before squaring."
-        )
+    require_semidefinite(eigenvalues)
     negative = vectors[:, eigenvalues < 0] * np.sqrt(-eigenvalues[eigenvalues < 0])
     first, kind = distinct_rows(matrix)  # equal rows stay equal
     return (matrix + negative @ negative.T)[np.ix_(first[kind], first[kind])]

@@ -44,17 +44,24 @@ class Training:
 
     @cached_property
     def groups(self) -> Groups:
-        design = self.design
+        design, gram = self.design, self.design.gram
         if not design.merged:
-            return Groups(design.gram, self.y, design.counts, design.site)
+            return Groups(gram, self.y, design.counts, design.site)
         first, member = distinct_rows(np.column_stack([design.site, self.y]))
-        gram = design.gram.take(design.site[first]) if len(first) > len(design.gram) else design.gram
+        gram = gram.take(design.site[first]) if len(first) > len(gram) else gram
         return Groups(gram, self.y[first], np.bincount(member).astype(float), member)
 
     @cached_property
     def inverse(self) -> Callable[[float], Inverse]:
         return self.design.gram.inverses(self.design.counts, self.weights)
 
-    def objective(self, weight: float) -> Objective:
+    def objective(self, weight: float, *, structured: bool = False) -> Objective:
+        """`structured` keeps the Gram matrix's own form, for a method that needs only products and solves."""
         groups = self.groups
-        return Objective(groups.gram, groups.y, groups.counts, self.curve, float(weight))
+        return Objective(
+            groups.gram if structured else groups.gram.entrywise,
+            groups.y,
+            groups.counts,
+            self.curve,
+            float(weight),
+        )

@@ -45,8 +45,8 @@ class Inverse:
         """The diagonal of B²."""
         raise NotImplementedError
 
-    def errors(self, pooled: Array, y_norm: float, pivots: Array) -> RidgeErrors:
-        """From α summed over each site, ‖y‖ over all points, and A_kk of a point at each site.
+    def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
+        """From the sum of α and the mean of y at each site, ‖y‖, and A_kk of a point at each site.
 
         A = (G + I/C)⁻¹ on points, which is B if no input repeats. Infinite if nothing can be shown.
         """
@@ -135,6 +135,11 @@ class Gram:
     def as_features(self) -> Array | None:
         """Φ of shape (m, rank) with G = Φ·Φᵀ, not to be written to, if that is free."""
         return None
+
+    @property
+    def entrywise(self) -> "Gram":
+        """The same matrix, in the form that best serves methods that work on rows and entries."""
+        return self
 
     def take(self, rows: Indices) -> "Gram":
         """The Gram matrix of these sites, in this order. They may repeat."""

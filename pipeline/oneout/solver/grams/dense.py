@@ -117,7 +117,7 @@ class _DenseInverse(Inverse):
     def __init__(self, gram: Dense, counts: Array, weight: float) -> None:
         self.gram, self.counts, self.weight = gram, counts, weight
 
-    def errors(self, pooled: Array, y_norm: float, pivots: Array) -> RidgeErrors:
+    def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
         """The computed numbers are exact for G + E, with ‖E‖ ≤ precision·(trace + 1/C).
 
         That moves held-out residual k by A_k·E·α^[k] / A_kk, where α^[k] = α − A_k·held_out_k.

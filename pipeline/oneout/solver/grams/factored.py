@@ -135,7 +135,7 @@ class _LowRank(Inverse):
         thin = self.thin
         return self.weight**2 * (1 - 2 * thin.leverages[self.index] + thin.squared_leverages[self.index])
 
-    def errors(self, pooled: Array, y_norm: float, pivots: Array) -> RidgeErrors:
+    def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
         """As for a whole matrix, but |E_ij| ≤ precision·√(K_i K_j), which beats the bound by norms."""
         gram, counts, weight = self.gram, self.thin.counts, self.weight
         trace = float(gram.diagonal @ counts)

@@ -48,6 +48,18 @@ class Method:
         raise NotImplementedError
 
 
+class LeastSquares(Method):
+    """A closed form for the squared loss. Its predictions are H·y, for a hat matrix H."""
+
+    def complements(self) -> Array:
+        """1 − H_kk for each point, up to a common positive factor."""
+        raise NotImplementedError
+
+    def integrated_loo_error(self, truth: Array, variance: float) -> float:
+        """The mean of the leave-one-out error over y = truth + noise of this variance."""
+        raise NotImplementedError
+
+
 def require(error: float, allowed: float, subject: str) -> None:
     if not error <= allowed:
         raise NotCertified(f"{subject} is certified only to {error:.1e}, short of the tolerance. {ADVICE}")

@@ -14,7 +14,7 @@ from oneout.solver.certificates import sharpen
 from oneout.solver.methods import newton
 from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.objective import Solution
-from oneout.solver.precision import TOLERANCE, tolerance
+from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
 STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance
@@ -38,10 +38,11 @@ class Refit(Method):
     """A faster method overrides `supports` and `attempt`, and perhaps `minimise`, `refit` and `fold`."""
 
     persists = True  # False leaves what `attempt` cannot certify to the next method
+    structured = False  # see `Training.objective`
 
     def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
         super().__init__(training, weight, earlier)
-        self.objective = training.objective(weight)
+        self.objective = training.objective(weight, structured=self.structured)
         self.last = training.groups.member[-1]  # the group whose fold is wanted whole
 
     @classmethod
@@ -125,7 +126,7 @@ class Refit(Method):
 
     def _redo(self, support: Indices, trials: Trials, held_out: Array, errors: Array) -> Array | None:
         """Mend open folds in place, by brackets and then refits. Returns the last fold if it was refitted."""
-        allowed, last = tolerance(np.where(errors < 1e-3 * np.abs(held_out), held_out, 0)), None
+        allowed, last = settled_tolerance(held_out, errors), None
         errors[support] = self.bracket(support, True, trials, allowed)
         for k in support[~(errors[support] <= allowed)].tolist():
             fold = self.fold(k)

@@ -12,12 +12,12 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
 from oneout.solver.grams.base import Inverse, RidgeErrors
-from oneout.solver.methods.base import ADVICE, Folds, FullFit, Method, require
+from oneout.solver.methods.base import ADVICE, Folds, FullFit, LeastSquares, require
 from oneout.solver.precision import TOLERANCE, tolerance
 from oneout.solver.training import Training
 
 
-class Ridge(Method):
+class Ridge(LeastSquares):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         return training.curve.quadratic and weight < math.inf
@@ -57,8 +57,9 @@ class Ridge(Method):
 
     @cached_property
     def _errors(self) -> RidgeErrors:
-        y = self.training.y
-        return self._inverse.errors(self.training.design.pool(self._alpha), math.sqrt(y @ y), self._pivots)
+        design, y = self.training.design, self.training.y
+        means = design.pool(y) / design.counts if design.merged else y
+        return self._inverse.errors(design.pool(self._alpha), means, math.sqrt(y @ y), self._pivots)
 
     @cached_property
     def _held_out(self) -> tuple[Array, Array]:
@@ -88,11 +89,9 @@ class Ridge(Method):
         return Folds(held_out, errors, last)
 
     def complements(self) -> Array:
-        """A_kk = C·(1 − H_kk) for each point, where H is the hat matrix."""
         return self.training.design.spread(self._pivots)
 
     def integrated_loo_error(self, truth: Array, variance: float) -> float:
-        """The mean of the leave-one-out error over y = truth + noise of this variance."""
         spread = self.training.design.spread
         noise = variance * spread(self._of_a_point(self._inverse.squared_diagonal(), self.weight**2))
         return float(np.mean((self._times(truth) ** 2 + noise) / spread(self._pivots) ** 2))
