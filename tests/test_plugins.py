@@ -58,6 +58,29 @@ class Unseeded(Line):
 class Frozen(Line):
     def sample(self, n, streams):
         return np.random.default_rng(0).random((2, n))
+
+class FrozenNoise(Line):
+    def sample(self, n, streams):
+        np.random.seed(7)
+        x = streams.inputs.random(n)
+        return x, x + np.random.randn(n)
+
+class RandomLine(Line):
+    def __init__(self, n, share=0.5):
+        self.dimension = round(share * n)
+
+    def sample(self, n, streams):
+        inputs, noise, labels = streams
+        self.w = streams.problem.standard_normal(self.dimension)
+        x = inputs.standard_normal((n, self.dimension))
+        return x, x @ self.w + noise.choice([-0.5, 0.5], n)
+
+    def reference(self, loss, x):
+        return x @ self.w
+
+class RandomPopulation(RandomLine):
+    def population(self):
+        return np.ones(2), np.eye(2, self.dimension), np.ones(2)
 """
 GRID = {"loss": "squared", "c_n": 4, "n": 8}
 BUILT_IN = [
@@ -114,6 +137,8 @@ def test_a_faulty_loss_gets_no_certificate(task, value, derivative, cause):
         ("atoms", "{}:Linex", "no faster than a power"),
         ("{}:Unseeded", "squared", "two different samples"),
         ("{}:Frozen", "squared", "the same sample"),
+        ("{}:FrozenNoise", "squared", "fixed seed"),
+        ("{}:RandomPopulation", "squared", "remove `population`"),
     ],
 )
 def test_a_faulty_plug_in_is_refused_before_any_draw(run, mine, tmp_path, problem, loss, cause):

@@ -1,6 +1,9 @@
 """Trying a user's sampler before it is trusted: does it take all its randomness from `streams`?"""
 
+import copy
 from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,19 @@ from oneout.problems.sample import Sample, Streams
 Sampler = Callable[[int, Streams], Sample]
 
 TRIAL_SIZE = 24
-_FINGERPRINT_SIZE = 2000  # a change to a rejection sampler may show in only one variate of hundreds
+_FINGERPRINT_SIZE = 2000
+# A change to these can be rare: NumPy 2.5's `binomial` departs from 2.4's after 10³ to 10⁵ variates.
+_BY_REJECTION = {
+    "binomial",
+    "negative_binomial",
+    "multinomial",
+    "hypergeometric",
+    "poisson",
+    "zipf",
+    "logseries",
+}
+_LONG_RUN = 1_000_000  # variates
+_MOST_CALLS = 100_000  # for a sampler that asks for one variate at a time
 _SAME = 1e-6  # relative: another CPU's rounding, even in float32, is not another sample
 
 
@@ -96,10 +111,41 @@ def has_random_target(sample: Sampler) -> bool:
     return streams.problem_was_used
 
 
+class _Recorder(np.random.Generator):
+    """A generator that notes the calls of its rejection samplers."""
+
+    def __init__(self, stream: np.random.Generator, calls: list[Callable[[], Any]]) -> None:
+        super().__init__(stream.bit_generator)
+        self._calls = calls
+
+    def __getattribute__(self, name: str) -> Any:
+        member = super().__getattribute__(name)
+        if name not in _BY_REJECTION:
+            return member
+
+        def noted(*args: Any, **keywords: Any) -> Any:
+            self._calls.append(partial(member, *copy.deepcopy(args), **copy.deepcopy(keywords)))
+            return member(*args, **keywords)
+
+        return noted
+
+
 def fingerprint(sample: Sampler) -> list[list[float]]:
-    """The norm of each array of one sample, and its product with fixed, irregular weights."""
-    arrays = [array.ravel() for array in _arrays(sample(_FINGERPRINT_SIZE, _streams(0)))]
-    return [[float(np.linalg.norm(a)), float(a @ np.cos(np.arange(a.size) ** 1.5))] for a in arrays]
+    """Two numbers for each array of one sample, and for a long repetition of its rejection sampling."""
+    calls: list[Callable[[], Any]] = []
+    streams = Streams(*(_Recorder(stream, calls) for stream in _streams(0)))
+    arrays = _arrays(sample(_FINGERPRINT_SIZE, streams))
+    variates, count = [], 0
+    for call in islice(cycle(calls), _MOST_CALLS):
+        variates.append(np.ravel(call()))
+        if (count := count + variates[-1].size) >= _LONG_RUN:
+            break
+    return [_norm_and_projection(array.ravel()) for array in (*arrays, np.concatenate([[0.0], *variates]))]
+
+
+def _norm_and_projection(values: Array) -> list[float]:
+    k = np.arange(len(values))
+    return [float(np.linalg.norm(values)), float(values @ np.cos(k * np.sqrt(k)))]  # on irregular weights
 
 
 def same_fingerprint(a: list[list[float]], b: list[list[float]]) -> bool:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from oneout.errors import suggest
 from oneout.files import Attachment, Plugin
-from oneout.spelling import is_reference as is_reference
 from oneout.study.keys import MAX_FILE_BYTES
 
 
@@ -94,7 +92,3 @@ def _execute(file: Attachment) -> ModuleType:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(file.content, file.name, "exec"), module.__dict__)
     return module
-
-
-def made(value: Any) -> Any:
-    return Plugin(value, "", "").made()

@@ -24,11 +24,14 @@ _FENCE = re.compile(r"^[ \t]*(```|~~~)", re.MULTILINE)
 _TYPOGRAPHY = str.maketrans({"“": '"', "”": '"', "‘": "'", "’": "'", "\xa0": " "})
 
 
-def shipped_studies() -> dict[str, Path]:
-    """By name: inside the package once installed, or at the top of a checkout."""
+def shipped_folder(name: str) -> Path:
+    """Inside the package once installed, or at the top of a checkout."""
     package = Path(__file__).parents[1]
-    folder = package / "studies" if (package / "studies").is_dir() else package.parents[1] / "studies"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    return package / name if (package / name).is_dir() else package.parents[1] / name
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder("studies").glob("*.toml"))}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
