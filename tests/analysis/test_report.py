@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import oneout
+from oneout.cli import outcome
 from oneout.cli.commands import app
 from oneout.report import figures, page
 from oneout.store import RunFolder
@@ -118,3 +119,15 @@ def test_refusals_name_the_path(folder, tmp_path, no_figures):
     assert not (tmp_path / "absent").exists()
     with pytest.raises(oneout.Refused, match=r"Cannot write .*study\.toml"):
         oneout.write_report(folder, export=folder / "study.toml")
+
+
+def test_a_users_quantity_has_its_mean_slope_and_figure(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(figures, "MOST_PANELS", 1)
+    (tmp_path / "mine.py").write_text("def share(draw):\n    return 8 / draw.n\n")
+    grid = {"loss": "squared", "c_n": "n", "n": [8, 16]}
+    summary = run({"name": "atoms"}, grid, bounds=[], quantities=["gcv", f"{tmp_path}/mine.py:share"])
+    found = Page(oneout.write_report(tmp_path / "run"))
+    assert {"quantities", "quantity-share-1", "quantity-gcv-1"} <= found.ids
+    assert re.search(r"share0\.5000[0.]*-1\.000", found.text)
+    outcome.show_added(summary)
+    assert re.search(r"share +squared +0\.5 +-1\.000", capsys.readouterr().out)

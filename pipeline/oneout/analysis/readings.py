@@ -13,6 +13,7 @@ from oneout.analysis.estimates import Measure, is_on_risk, tuning_quantity
 from oneout.analysis.exponents import RATE
 from oneout.analysis.wording import counted, describe_slope, signed
 
+MOST_NOTES = 6
 FASTER, SAME, SLOWER = "faster than bound", "same as bound", "slower than bound"
 
 
@@ -58,15 +59,19 @@ class Comparison:
         return self.verdict not in ("", FASTER, SAME) and not self.verdict.startswith("agrees")
 
 
-def schedule_of(curves: Curves) -> str:
-    return "radius" if "radius" in curves.summary.coords else "c_n"
+def notes(curves: Curves) -> list[str]:
+    """The commonest of the summary's notes, as sentences."""
+    counts = Counter(filter(None, curves.array("note").ravel().tolist()))
+    found = [f"In {counted(count, 'cell')}, {note}." for note, count in counts.most_common(MOST_NOTES)]
+    others = f"The summary's variable `note` holds {counted(len(counts) - MOST_NOTES, 'other')}."
+    return found + [others] * (len(counts) > MOST_NOTES)
 
 
 def by_schedule(curves: Iterable[Curve]) -> list[list[Curve]]:
     """In groups that differ in their schedule alone."""
     groups = defaultdict(list)
     for curve in curves:
-        others = (value for dim, value in curve.place.items() if dim != schedule_of(curve.among))
+        others = (value for dim, value in curve.place.items() if dim != curve.among.estimator.axis)
         groups[tuple(others)].append(curve)
     return list(groups.values())
 

@@ -37,6 +37,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
 def number(value: float, form: str = ".3g") -> str:
     return "-" if math.isnan(value) else format(value, "z" + form)
 

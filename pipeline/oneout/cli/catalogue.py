@@ -30,13 +30,12 @@ def show_catalogue() -> None:
     for title, things in (("problem", PROBLEMS), ("kernel", KERNELS), ("loss", LOSSES)):
         show_table([title, ""], ((name, _headline(thing)) for name, thing in things.items()))
     show_table(
-        ["bound", ""],
+        ["bound", "", "source"],
         (
             (
                 name,
-                _KINDS[bound.kind]
-                + "; radius grids" * bound.in_ball
-                + "; leave_two_out" * bound.leave_two_out,
+                f"{_KINDS[bound.kind]}; {bound.axis} grids" + "; leave_two_out" * bound.leave_two_out,
+                bound.source,
             )
             for name, bound in BOUNDS.items()
         ),

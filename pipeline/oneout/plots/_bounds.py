@@ -23,15 +23,11 @@ VERDICT_COLOURS = {
 _MOST_LABELS = 40
 
 
-def bounded_quantity(curve: Curve) -> str:
-    return "excess_risk" if "radius" in curve.place else "loo_error"
-
-
 def chain(curve: Curve) -> list[list[str]]:
     """The bounds on the curve's LOO error, loosest first. Those with the same right side form one link."""
     links: list[list[str]] = []
     for bound in curve.among.bounds:
-        if bounds_mean_of(curve, bound, bounded_quantity(curve)):
+        if bounds_mean_of(curve, bound, curve.among.estimator.bounded_quantity):
             right = curve.of_bound(bound, "rhs")
             same = (
                 link for link in links if np.allclose(curve.of_bound(link[0], "rhs"), right, 1e-9, 0, True)
@@ -55,7 +51,7 @@ def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False,
         raise Refused(
             f"bound_chain draws one curve, and here are {len(others) + 1}. Choose one by {open_dims}."
         )
-    measure, n, ax = Measure(bounded_quantity(curve)), curve.n, canvas.logarithmic(ax)
+    measure, n, ax = Measure(curve.among.estimator.bounded_quantity), curve.n, canvas.logarithmic(ax)
     left = measure(curve)
     trivial = curve["zero_risk"] - (curve["reference_risk"] if measure.quantity == "excess_risk" else 0)
     links = [(link, Measure("gap" if gaps else "rhs", link[0])(curve)) for link in chain(curve)]

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from oneout.analysis.curves import Curve, Results
-from oneout.analysis.estimates import EXCESSES, RISKS, Measure, tuning_quantity
+from oneout.analysis.estimates import Measure, tuning_quantity
 from oneout.analysis.exponents import RATE, UPPER
 from oneout.analysis.rates import RateFit
 from oneout.analysis.readings import Comparison
@@ -51,11 +51,11 @@ def _right_sides(
         key(ax, bound + remark, linestyle=dashes)
 
 
-def _trivial(curve: Curve, quantity: str) -> Array:
+def _trivial(curve: Curve, measure: Measure) -> Array:
     """What p = 0 achieves."""
-    if quantity in EXCESSES:
+    if measure.nature == "excess":
         return curve["zero_risk"] - curve["reference_risk"]
-    return curve["zero_risk"] if quantity in RISKS else np.full(len(curve.n), np.nan)
+    return curve["zero_risk"] if measure.nature == "risk" else np.full(len(curve.n), np.nan)
 
 
 def _trivial_lines(ax: Axes, n: Array, values: Array) -> None:
@@ -113,9 +113,9 @@ def draw_curves(
     for name, dashes in (_GUIDES[kind] for kind in sorted(kinds)):
         key(ax, name, linestyle=dashes)
     if len(bounds):
-        trivial = np.array([_trivial(curve, measure.quantity) for curve in curves])
+        trivial = np.array([_trivial(curve, measure) for curve in curves])
         top = ceiling(*trivial, *(measure(curve).mean for curve in curves))
-        _right_sides(ax, curves, bounds, "excess" if measure.quantity in EXCESSES else "rhs", top)
+        _right_sides(ax, curves, bounds, "excess" if measure.nature == "excess" else "rhs", top)
         _trivial_lines(ax, curves[0].n, trivial)
     sample_sizes(ax, curves[0].n)
     return finish(ax, title, "sample size $n$", measure.title)
@@ -148,7 +148,8 @@ def regularisation(
     """
     curves = chosen(summary, labels)
     measure = Measure(quantity or tuning_quantity(curves[0].among)).checked(curves[0].among)
-    dim, value = ("radius", "radius") if "radius" in curves[0].place else ("c_n", "c_value")
+    estimator = curves[0].among.estimator
+    dim, value = estimator.axis, estimator.coordinate
     lines = defaultdict(list)
     for curve in curves:
         found, others = measure(curve), [item for item in curve.place.items() if item[0] != dim]
@@ -166,5 +167,5 @@ def regularisation(
             ax.plot(x[best], mean[best], marker="o", markersize=10, color=colour, fillstyle="none")
     key(ax, "lowest mean", linestyle="", marker="o", markersize=10, fillstyle="none")
     if any(np.isinf(curve[value]).any() for curve in curves):
-        key(ax, "c_n = inf", linestyle=":")
-    return finish(ax, title, "$c_n$" if dim == "c_n" else "radius $R$", measure.title)
+        key(ax, f"{dim} = inf", linestyle=":")
+    return finish(ax, title, estimator.symbol, measure.title)

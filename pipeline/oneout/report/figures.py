@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from oneout import plots
 from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure
-from oneout.analysis.readings import best_schedules, by_schedule, schedule_of
+from oneout.analysis.readings import best_schedules, by_schedule
 from oneout.analysis.wording import describe_place
 from oneout.plots._bounds import applicable, chain, verdicts_size
 from oneout.plots._canvas import SIZE
@@ -59,7 +59,7 @@ def _split(curves: list[Curve], most: int) -> Iterator[list[Curve]]:
         yield curves
         return
     first, *others = sorted(
-        varying([curve.place for curve in curves]), key=schedule_of(curves[0].among).__eq__
+        varying([curve.place for curve in curves]), key=curves[0].among.estimator.axis.__eq__
     )
     if others:
         yield from (box for group in _grouped(curves, [first]) for box in _split(group, most))
@@ -86,16 +86,16 @@ def _panel(name: str, description: str, size: tuple[float, float], draw: Callabl
 
 
 def _gallery(
-    title: str, note: str, plot: Callable[..., Any], groups: list[list[Curve]], **options: Any
+    title: str, note: str, plot: Callable[..., Any], groups: list[list[Curve]], stem: str = "", **options: Any
 ) -> Gallery:
-    """Of too many groups, it shows an even spread."""
+    """Of too many groups, it shows an even spread. `stem` names the panels' files."""
     panels = []
     for number, group in enumerate(_spread(groups, MOST_PANELS), start=1):
         among, places = group[0].among, [curve.place for curve in group]
         indices = map(np.unique, np.transpose([curve.index for curve in group]))
         box = among.summary.isel(dict(zip(among.dims, indices, strict=True)))
         shared = {dim: value for dim, value in places[0].items() if dim not in varying(places)}
-        name = f"{plot.__name__.replace('_', '-')}-{number}"
+        name = f"{stem or plot.__name__.replace('_', '-')}-{number}"
         size = verdicts_size(group) if plot is plots.verdicts else SIZE
         panels.append(_panel(name, f"{title}. {describe_place(shared)}", size, partial(plot, box, **options)))
     return Gallery(title, note, plot.__name__, panels, len(groups) - len(panels))
@@ -110,7 +110,7 @@ def opening(shown: list[Curve], measure: Measure) -> Panel:
     curves = shown[0].among
     caption = f"The {measure.title} against the sample size"
     if (groups := len(by_schedule(curves))) < len(list(curves)):
-        caption += f", each curve at the {schedule_of(curves)} that is best at the largest n"
+        caption += f", each curve at the {curves.estimator.axis} that is best at the largest n"
     if len(shown) < groups:
         caption += f" ({len(shown)} of {groups} such curves)"
     caption += ". Bands, and every ± on this page, are 95% intervals."
@@ -124,7 +124,7 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
     def panels(chosen: list[Curve], most: int = _CURVES_IN_A_PANEL) -> list[list[Curve]]:
         return list(_split(chosen, most)) if chosen else []
 
-    schedule, sweeps = schedule_of(curves), by_schedule(having(measure))
+    schedule, sweeps = curves.estimator.axis, by_schedule(having(measure))
     chains = [[curve] for curve in curves if chain(curve)]
     found = [
         _gallery(
@@ -133,6 +133,17 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
             plots.learning_curves,
             panels(having(measure)),
             quantity=measure.quantity,
+        ),
+        *(
+            _gallery(
+                f"The quantity {name}",
+                f"The mean {Measure(name).title} against n, with 95% intervals.",
+                plots.learning_curves,
+                panels(having(Measure(name))),
+                stem=f"quantity-{name}",
+                quantity=name,
+            )
+            for name in curves.added_quantities
         ),
         _gallery(
             f"Error against {schedule}",

@@ -10,7 +10,7 @@ from oneout.analysis.rates import RateFit
 from oneout.analysis.readings import (
     Comparison,
     by_schedule,
-    schedule_of,
+    notes,
     tally_of_bounds,
     violations,
 )
@@ -37,13 +37,12 @@ def _draws(curves: Curves, running: bool) -> Iterator[Finding]:
         yield Finding(f"Complete: {counted(int(cells.sum()), 'cell')}, with {each} each. No draw failed.")
     if few := int((done[cells] < FEWEST_DRAWS).sum()):
         yield Finding(f"Under {FEWEST_DRAWS} draws in {counted(few, 'cell')}: intervals there are rough.")
-    for note in sorted(set(curves.array("note").ravel().tolist()) - {""}):
-        yield Finding(f"In some cells, {note}.")
+    yield from map(Finding, notes(curves))
 
 
 def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Finding:
     """One curve of the opening figure."""
-    schedule, found, rate = schedule_of(curve.among), measure(curve), Comparison.of(RateFit(measure)(curve))
+    schedule, found, rate = curve.among.estimator.axis, measure(curve), Comparison.of(RateFit(measure)(curve))
     text = f"For {describe_place({dim: curve.place[dim] for dim in dims})}, "
     if math.isnan(found.mean[-1]):
         return Finding(text + f"there is no {measure.title} at n = {curve.n[-1]:,.0f}.")
@@ -60,7 +59,7 @@ def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Fi
 
 def _outcomes(curves: Curves, measure: Measure, shown: list[Curve]) -> Iterator[Finding]:
     places, groups = [curve.place for curve in curves], by_schedule(curves)
-    dims = [dim for dim in varying(places) if dim != schedule_of(curves)] or ["loss"]
+    dims = [dim for dim in varying(places) if dim != curves.estimator.axis] or ["loss"]
     for curve in shown:
         rivals = next(len(group) for group in groups if curve in group)
         yield _outcome(curve, measure, dims, rivals)

@@ -7,13 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
-import numpy as np
 
 from oneout.analysis.comparisons import best_c_n
 from oneout.analysis.curves import Curves
 from oneout.analysis.estimates import Measure, main_quantity
 from oneout.analysis.opening import Folder, open_spectrum, open_summary
-from oneout.analysis.readings import schedule_of
 from oneout.analysis.wording import printable
 from oneout.errors import Refused
 from oneout.report import bound_tables, tables
@@ -32,16 +30,16 @@ def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) 
         tables.estimates(curves),
         bound_tables.sides(curves, bound_tables.VERDICTS, "bound-sides", "Both sides of every bound"),
     ]
-    if not np.isnan(curves.array("loo_error_var")).all():
+    if curves.estimator.has_folds:
         details.insert(1, tables.slopes(curves, Measure("loo_variance"), "variance-slopes"))
-    if curves.summary.sizes[schedule := schedule_of(curves)] > 1:
+    if curves.summary.sizes[schedule := curves.estimator.axis] > 1:
         details.insert(0, tables.best_choices(best_c_n(curves.summary if running else folder.path), schedule))
     sections = {
         "alarms": [
             tables.shortfalls(curves),
             bound_tables.sides(curves, ("violated",), "violations", "Violations"),
         ],
-        "slopes": [tables.slopes(curves, measure, "slopes")],
+        "slopes": [tables.slopes(curves, measure, "slopes"), tables.added_quantities(curves)],
         "bounds": [bound_tables.overview(curves)],
         "unused": [bound_tables.unused(curves)],
         "details": details,

@@ -41,14 +41,17 @@ def cells_of(curves: Curves) -> Iterator[tuple[Curve, int]]:
     return ((curve, i) for curve in curves for i in range(len(curves.n)))
 
 
+def _bends(rate: dict[str, Any]) -> str:
+    return "" if np.isnan(rate["lack_of_fit_p"]) else "yes" if rate["lack_of_fit"] else "no"
+
+
 def slopes(curves: Curves, measure: Measure, name: str) -> Table:
     def row(rate: dict[str, Any]) -> list[Any]:
-        bends = "" if np.isnan(rate["lack_of_fit_p"]) else "yes" if rate["lack_of_fit"] else "no"
         numbers = [
             rate[key] for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
         ]
         theory = [rate["predicted_kind"], Comparison.of(rate).verdict, rate["predicted_from"]]
-        return [*numbers, *theory, bends, rate["reason"]]
+        return [*numbers, *theory, _bends(rate), rate["reason"]]
 
     return table_of(
         name,
@@ -62,6 +65,23 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
         + [Column("kind of prediction"), Column("measured against it"), Column("its source", aside=True)]
         + [Column("bends"), Column("remark", aside=True)],
         [(curve.place, row(RateFit(measure)(curve))) for curve in curves] if len(curves.n) > 1 else [],
+    )
+
+
+def added_quantities(curves: Curves) -> Table:
+    def row(curve: Curve, measure: Measure) -> list[Any]:
+        found, rate = measure(curve), RateFit(measure)(curve)
+        slope = rate["slope"], rate["slope_low"], rate["slope_high"]
+        return [measure.quantity, found.mean[-1], found.margin[-1], *slope, _bends(rate), rate["reason"]]
+
+    return table_of(
+        "quantities",
+        "The study's own quantities",
+        f"The mean at n = {curves.n[-1]:,.0f} with its 95% interval, and the slope as above.",
+        [Column("quantity"), Column("mean", "#.4g"), Column("±", "#.2g")]
+        + [Column(title, ".3f") for title in ("slope", "low", "high")]
+        + [Column("bends"), Column("remark", aside=True)],
+        [(curve.place, row(curve, Measure(name))) for name in curves.added_quantities for curve in curves],
     )
 
 
@@ -87,7 +107,7 @@ def local_slopes(curves: Curves, measure: Measure) -> Table:
 
 def estimates(curves: Curves) -> Table:
     columns = {"n": SIZE, "draws_done": Column("draws", ".0f")}
-    for name, title in _ESTIMATED.items():
+    for name, title in (_ESTIMATED | {name: name for name in curves.added_quantities}).items():
         columns |= {f"{name}_mean": Column(title, "#.4g"), f"{name}_se": Column(f"{title} se", "#.2g")}
     return table_of(
         "estimates",
