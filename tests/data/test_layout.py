@@ -42,6 +42,7 @@ SAME = {
     "sep line": ("sep=;\n" + GERMAN, ""),
     "byte-order mark": ("\ufeff" + quote_all(CLEAN), ""),
     "padded quotes": (quote_all(CLEAN).replace(",", " , "), ""),
+    "Markdown fence": (f"```csv\n{CLEAN}```\n", ""),
     "no last line end": (CLEAN.rstrip(), ""),
     "title": ("Penguins by species, 2007\n\n" + GERMAN, "1 title line (line 1"),
     "padded title": ("species,,,\n,,,\n" + CLEAN, "1 title line"),

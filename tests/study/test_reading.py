@@ -1,5 +1,6 @@
 import math
 import re
+import tomllib
 
 import numpy as np
 import pytest
@@ -124,6 +125,31 @@ def test_a_dict_may_hold_arrays_and_ranges(load):
         "grid": grid,
     }
     assert load_study(study).layout.slots == load(CLEAN).layout.slots
+
+
+def test_a_markdown_fence_is_named(load):
+    with pytest.raises(Refused, match="line 2: this is the fence of a Markdown code block"):
+        load(f"Here it is:\n```toml\n{CLEAN}```\n")
+
+
+class Mine:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("change", "key", "name"),
+    [
+        ({"problem": {"name": Mine}}, "problem.name", "Mine"),
+        ({"problem": {"name": "__main__:Mine"}}, "problem.name", "Mine"),
+        ({"problem": Mine()}, "problem", "its_name"),
+        ({"problem": {"name": "cube", "kernel": lambda a, b: a @ b.T}}, "problem.kernel", "its_name"),
+        ({"grid": {"loss": ["squared", Mine], "c_n": 1, "n": 8}}, "grid.loss", "Mine"),
+        ({"quantities": [np.mean]}, "quantities", "mean"),
+    ],
+)
+def test_code_that_is_in_no_file_is_refused_with_the_way_out(change, key, name):
+    with pytest.raises(Refused, match=rf'{key}: .*%%writefile mine.py.*"mine.py:{name}"'):
+        load_study(tomllib.loads(CLEAN) | change)
 
 
 def test_an_unknown_study_gets_a_suggestion():

@@ -116,7 +116,7 @@ class SheetColumn:
             elif is_bare_number(cell):
                 fault = f"is not a number with the decimal mark {mark!r}. Correct it, or set problem.decimal."
             else:
-                fault = "is not a number. Write a bare number, without units or symbols, or leave it empty."
+                fault = "is not a number. Write it like -1.5, without units or symbols, or leave it empty."
             raise Refused(f"{self.cite(row)} {fault} {remedy}".rstrip())
         return values
 

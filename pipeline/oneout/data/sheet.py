@@ -28,6 +28,7 @@ MAX_TITLE_LINES = 100
 
 DELIMITERS = "\t;|, "  # the earlier wins a tie, since commas and spaces also occur inside cells
 DECLARATION = re.compile(r'\A\s*"?sep=([^"\n])"?[,;\t ]*$', re.IGNORECASE | re.MULTILINE)
+FENCE = re.compile(r"^```\w* *$", re.MULTILINE)  # around a table that was copied from Markdown
 SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average|median):?", re.IGNORECASE)
 OTHER_FORMATS = {  # how the first line that is no comment begins → what the file is, and the way out
     r"@relation\s": "an ARFF file. Read it with scipy.io.arff.loadarff, and save it as CSV",
@@ -69,6 +70,7 @@ class Sheet:
 
 def read_sheet(text: str, name: str, target: str) -> Sheet:
     """The table whose header names `target`."""
+    text = FENCE.sub("", text)
     _refuse_other_formats(text, name)
     if declared := DECLARATION.match(text):
         return _read("\n" * declared[0].count("\n") + text[declared.end() :], name, target, declared[1])
