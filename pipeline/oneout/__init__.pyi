@@ -1,10 +1,13 @@
 from . import plots as plots
+from . import sklearn as sklearn
 from .analysis.comparisons import best_c_n as best_c_n
 from .analysis.comparisons import paired_difference as paired_difference
 from .analysis.opening import open_draws as open_draws
 from .analysis.opening import open_spectrum as open_spectrum
 from .analysis.opening import open_summary as open_summary
+from .analysis.proofs import proof_steps as proof_steps
 from .analysis.rates import fit_rates as fit_rates
+from .analysis.tuning import tuned as tuned
 from .errors import NotApplicable as NotApplicable
 from .errors import NotCertified as NotCertified
 from .errors import Refused as Refused

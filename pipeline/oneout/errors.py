@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Any
 
+from oneout.spelling import printable
+
 PLUGIN_FAULTS = (Exception, SystemExit)  # a plug-in's sys.exit would close its worker for good
 
 
@@ -29,7 +31,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     known = list(choices)
     if close := get_close_matches(word, known, n=1):
         return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(known)}."
+    return f"Choose from: {printable(', '.join(known))}."
 
 
 def describe(error: BaseException) -> str:

@@ -1,6 +1,7 @@
 """Comparing cells. Those at one n share their samples, so the errors come from differences draw by draw."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -179,6 +180,8 @@ def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     biased low; `held_out_mean` is not. Given a summary in place of the draws, ties are judged without
     pairing, which finds more of them, and there is no held-out mean.
     """
+    if isinstance(dir, xr.Dataset | xr.DataArray) and "draw" in dir.dims:
+        raise Refused("Give the run folder or its summary. To choose c_n on each draw, use oneout.tuned.")
     summary = as_summary(dir)
     curves = Curves(summary)
     quantity = quantity or tuning_quantity(curves)
@@ -189,7 +192,7 @@ def best_c_n(dir: Results, quantity: str | None = None) -> xr.Dataset:
     if dim not in summary.dims:
         raise Refused(f"This selection has no dimension {dim} to choose along.")
     mean = summary[f"{quantity}_mean"]
-    if not isinstance(dir, xr.Dataset) and RunFolder(dir).draws.exists():
+    if isinstance(dir, str | os.PathLike) and RunFolder(dir).draws.exists():
         draws, errors = open_draws(dir)[quantity], "paired"
     else:
         draws, errors = mean.expand_dims(draw=0, axis=-1), "unpaired"

@@ -11,21 +11,26 @@ import numpy as np
 import xarray as xr
 
 from oneout.analysis.opening import open_summary
+from oneout.analysis.reducing import summary_of_draws
 from oneout.analysis.upgrade import upgraded
 from oneout.analysis.wording import label
 from oneout.errors import Refused, suggest
 from oneout.experiment.estimators import ESTIMATORS, PENALISED, Estimator
 from oneout.experiment.quantities import QUANTITIES
 
-Results = str | os.PathLike[str] | xr.Dataset  # a run folder, or its summary
+Results = str | os.PathLike[str] | xr.Dataset | xr.DataArray  # a run folder, its summary, or any draws
 
 
-def as_summary(source: Results) -> xr.Dataset:
+def as_summary(source: Results, quantity: str | None = None) -> xr.Dataset:
+    """Draws are reduced to a summary of this quantity."""
     if isinstance(source, str | os.PathLike):
         return open_summary(source)
+    if isinstance(source, xr.Dataset | xr.DataArray) and "draw" in source.dims:
+        return summary_of_draws(source, quantity)
     if not isinstance(source, xr.Dataset) or "draws_done" not in source or "n" not in source.coords:
         raise Refused(
-            f"This {type(source).__name__} is not a summary. Give a run folder, or what open_summary returns."
+            f"This {type(source).__name__} is not a summary. Give a run folder, what open_summary returns, "
+            "or draws with the dimensions n and draw."
         )
     return source
 
@@ -66,7 +71,8 @@ class Curves:
     """Of a summary, or of any selection from one. Iterating skips the places that hold no cell."""
 
     def __init__(self, summary: xr.Dataset) -> None:
-        for dim in ("n", "bound"):
+        judged = "bound_verdict" in summary  # or `bound` is a dimension like any other
+        for dim in ("n", "bound") if judged else ("n",):
             if dim in summary.coords and not summary[dim].dims:
                 summary = _restored(summary, dim)
         self.summary = upgraded(summary).isel(n=np.argsort(summary["n"].values))
@@ -74,7 +80,7 @@ class Curves:
         self.dims = [str(dim) for dim in self.template.dims[:-1]]
         self.shape = self.template.shape[:-1]
         self.n = self.summary["n"].values.astype(float)
-        self.bounds: list[str] = summary["bound"].values.tolist() if "bound" in summary.coords else []
+        self.bounds: list[str] = summary["bound"].values.tolist() if judged else []
         self._arrays: dict[tuple[str, str | None], np.ndarray] = {}
 
     def array(self, name: str, bound: str | None = None) -> np.ndarray:
@@ -131,7 +137,8 @@ class Curve:
         """Its labels, also on the dimensions that a selection has made scalars."""
         coords = self.among.summary.coords
         fixed = [str(name) for name in coords if set(coords.variables[name].dims) <= set(self.among.dims)]
-        names = [name for name in fixed if name != "c_value" and not name.startswith("bound")]
+        hidden = ("bound",) if self.among.bounds else ("bound_",)
+        names = [name for name in fixed if name != "c_value" and not name.startswith(hidden)]
         order = ["loss", "s", *ESTIMATORS, *self.among.dims, *names]
         return {name: self[name].tolist()[0] for name in sorted(names, key=order.index)}
 

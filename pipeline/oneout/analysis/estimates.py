@@ -12,8 +12,6 @@ from oneout.arrays import Array
 from oneout.errors import Refused, suggest
 from oneout.experiment.quantities import Nature, described
 
-EXCESSES = ("excess_risk", "loo_excess", "integrated_excess")
-RISKS = ("risk", "fold_risk", "loo_error")
 OF_BOUNDS = {"gap": "gap", "excess": "excess", "rhs": "right side"}
 
 
@@ -134,6 +132,11 @@ def main_quantity(curves: Curves) -> str:
     """The excess risk where the problem knows it, and otherwise the nearest thing."""
     known = (name for name in ("excess_risk", "risk") if not np.isnan(curves.array(f"{name}_mean")).all())
     return next(known, "loo_error" if (curves.array("draws_done") > 0).any() else "excess_risk")
+
+
+def default_quantity(curves: Curves) -> str:
+    """The excess risk, unless these are draws of something else."""
+    return "excess_risk" if "excess_risk" in curves.quantities else curves.quantities[0]
 
 
 def tuning_quantity(curves: Curves) -> str:

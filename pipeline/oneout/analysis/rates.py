@@ -1,7 +1,7 @@
 """Rates of convergence: the slope of log mean against log n."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ import xarray as xr
 
 from oneout.analysis import powerlaw
 from oneout.analysis.curves import Curve, Curves, Results, as_summary
-from oneout.analysis.estimates import Measure
+from oneout.analysis.estimates import Measure, default_quantity
 from oneout.analysis.exponents import floor, predict
 from oneout.analysis.wording import counted, describe_sizes
 from oneout.arrays import Array
@@ -21,22 +21,29 @@ LACK_OF_FIT_LEVEL = 0.01
 Weights = Literal["equal", "precision"]
 Range = tuple[float | None, float | None]
 
-_VARIABLES: dict[str, tuple[str, Any]] = {  # name: long name, and the value where there is none
-    "slope": ("log-log slope", math.nan),
-    "slope_se": ("standard error of the slope", math.nan),
-    "slope_low": ("lower 95% limit of the slope", math.nan),
-    "slope_high": ("upper 95% limit of the slope", math.nan),
-    "prefactor": ("factor in front of the fitted power of n", math.nan),
-    "lack_of_fit": ("the curve is not a power law", False),
-    "lack_of_fit_p": ("p-value of a power law", math.nan),
-    "predicted_slope": ("predicted exponent", math.nan),
-    "predicted_kind": ("whether the prediction is a rate or an upper bound", ""),
-    "predicted_from": ("statement that the prediction comes from", ""),
-    "finite_n_slope": ("slope of the finite-n prediction", math.nan),
-    "reason": ("why there is no slope, or why it needs care", ""),
-    "local_slope": ("slope between neighbouring n", math.nan),
-    "local_slope_se": ("standard error of the local slope", math.nan),
-}
+
+def _variable(title: str, absent: Any = math.nan) -> Any:
+    return field(default=absent, metadata={"title": title})
+
+
+@dataclass(frozen=True)
+class Rate:
+    """Of one curve. Each field is a variable of `fit_rates`."""
+
+    slope: float = _variable("log-log slope")
+    slope_se: float = _variable("standard error of the slope")
+    slope_low: float = _variable("lower 95% limit of the slope")
+    slope_high: float = _variable("upper 95% limit of the slope")
+    prefactor: float = _variable("factor in front of the fitted power of n")
+    lack_of_fit: bool = _variable("the curve is not a power law", False)
+    lack_of_fit_p: float = _variable("p-value of a power law")
+    predicted_slope: float = _variable("predicted exponent")
+    predicted_kind: str = _variable("whether the prediction is a rate or an upper bound", "")
+    predicted_from: str = _variable("statement that the prediction comes from", "")
+    finite_n_slope: float = _variable("slope of the finite-n prediction")
+    reason: str = _variable("why there is no slope, or why it needs care", "")
+    local_slope: Array = _variable("slope between neighbouring n")  # noqa: RUF009
+    local_slope_se: Array = _variable("standard error of the local slope")  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -48,32 +55,37 @@ class RateFit:
     def _logarithm(self, n: Array, values: Array) -> Array:
         return np.log(values) - self.log_power * np.log(np.log(n))
 
-    def __call__(self, curve: Curve) -> dict[str, Any]:
-        """Every variable of `fit_rates`, for one curve."""
-        found = {name: absent for name, (_, absent) in _VARIABLES.items()}
+    def __call__(self, curve: Curve) -> Rate:
         if len(curve.n) < 2:
-            return found | {"reason": "a slope needs at least two n"}
+            return Rate(reason="a slope needs at least two n")
         estimates, x = self.measure(curve), np.log(curve.n)
         mean = np.where(estimates.positive & np.isfinite(estimates.mean), estimates.mean, np.nan)
         y, variance = self._logarithm(curve.n, mean), (estimates.se / mean) ** 2  # the delta method
         weights = np.ones_like(x) if self.weights == "equal" else powerlaw.precisions(variance)
-        found["predicted_slope"], found["predicted_kind"], found["predicted_from"] = predict(
-            curve, self.measure
+        predicted = predict(curve, self.measure)
+        found = Rate(
+            predicted_slope=predicted.slope,
+            predicted_kind=predicted.kind,
+            predicted_from=predicted.statement,
+            finite_n_slope=float(powerlaw.contrast(x, weights) @ self._finite_n(curve)),
+            local_slope=np.diff(y) / np.diff(x),
+            local_slope_se=np.sqrt(variance[1:] + variance[:-1]) / np.diff(x),
         )
-        found["finite_n_slope"] = float(powerlaw.contrast(x, weights) @ self._finite_n(curve))
-        found["local_slope"] = np.diff(y) / np.diff(x)
-        found["local_slope_se"] = np.sqrt(variance[1:] + variance[:-1]) / np.diff(x)
         if obstacle := self.measure.obstacle(curve):
-            return found | {"reason": obstacle}
+            return replace(found, reason=obstacle)
         slope = powerlaw.slope(x, y, variance, estimates.df, weights)
         p = powerlaw.straightness(x, y, variance, estimates.df)
-        return found | {
-            **dict(zip(("slope", "slope_se", "slope_low", "slope_high"), slope, strict=True)),
-            "prefactor": np.exp(np.average(y - slope.value * x, weights=weights)),
-            "lack_of_fit": p < LACK_OF_FIT_LEVEL,
-            "lack_of_fit_p": p,
-            "reason": "; ".join(filter(None, self._cautions(curve, np.isnan(variance)))),
-        }
+        return replace(
+            found,
+            slope=slope.value,
+            slope_se=slope.se,
+            slope_low=slope.low,
+            slope_high=slope.high,
+            prefactor=np.exp(np.average(y - slope.value * x, weights=weights)),
+            lack_of_fit=p < LACK_OF_FIT_LEVEL,
+            lack_of_fit_p=p,
+            reason="; ".join(filter(None, self._cautions(curve, np.isnan(variance)))),
+        )
 
     def _finite_n(self, curve: Curve) -> Array:
         offset = {"excess": 0, "risk": curve["reference_risk"]}.get(self.measure.nature, math.nan)
@@ -85,6 +97,8 @@ class RateFit:
         if unsure.any():
             why = curve["note"][unsure][0] or f"too few draws at {describe_sizes(curve.n[unsure])}"
             cautions.insert(0, f"no {'interval' if self.weights == 'equal' else 'weights'}: {why}")
+        elif not self.measure.bound:  # such as a true risk that may be off, or a stale value
+            cautions += dict.fromkeys(curve["note"].tolist())
         if failed := int(curve["draws_failed"].sum()):
             cautions.append(f"{counted(failed, 'draw')} failed, which may bias the means")
         return cautions
@@ -103,7 +117,7 @@ def _within(curves: Curves, n_range: Range) -> Curves:
 
 def fit_rates(
     dir: Results,
-    quantity: str = "excess_risk",
+    quantity: str | None = None,
     *,
     bound: str | None = None,
     n_range: Range | None = None,
@@ -112,7 +126,8 @@ def fit_rates(
 ) -> xr.Dataset:
     """Fit mean = prefactor · n^slope · (ln n)^log_power at each place on the grid's other dimensions.
 
-    `dir` is a run folder, its summary, or a selection from that. `quantity` is one of the summary's or
+    `dir` is a run folder, its summary, or a selection from that; or any Dataset or DataArray with the
+    dimensions `n` and `draw`. `quantity` is one of its variables, by default the excess risk, or
     "loo_variance"; with a `bound`, it is "gap", "excess" or "rhs". `n_range` is (lowest, highest), both
     included. Every n weighs the same, or with weights="precision" its inverse variance.
 
@@ -123,19 +138,20 @@ def fit_rates(
         raise Refused(f"weights is 'equal' or 'precision', not {weights!r}.")
     if not isinstance(log_power, Real) or not math.isfinite(log_power):
         raise Refused(f"log_power is a finite number, not {log_power!r}.")
-    curves = Curves(as_summary(dir))
+    curves = Curves(as_summary(dir, quantity))
     curves = curves if n_range is None else _within(curves, n_range)
-    fit = RateFit(Measure(quantity, bound).checked(curves), log_power, weights)
+    fit = RateFit(Measure(quantity or default_quantity(curves), bound).checked(curves), log_power, weights)
 
     variables, n = {}, curves.n
-    for name, (meaning, absent) in _VARIABLES.items():
+    for each in fields(Rate):
+        name, meaning, absent = each.name, each.metadata["title"], each.default
         sizes = dict(zip(curves.dims, curves.shape, strict=True))
         sizes |= {"n_mid": len(n) - 1} if name.startswith("local") else {}
         values = np.full(tuple(sizes.values()), absent, dtype=object if absent == "" else None)
         variables[name] = xr.Variable(tuple(sizes), values, {"long_name": meaning})
     variables["reason"].data[...] = "the grid has no such cell"
     for curve in curves:
-        for name, value in fit(curve).items():
+        for name, value in vars(fit(curve)).items():
             variables[name].data[curve.index] = value
 
     coords: dict[Any, Any] = dict(

@@ -4,13 +4,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from oneout.analysis.curves import Curve, Curves
 from oneout.analysis.estimates import Measure, is_on_risk, tuning_quantity
 from oneout.analysis.exponents import RATE
+from oneout.analysis.rates import Rate
 from oneout.analysis.wording import counted, describe_slope, signed
 
 MOST_NOTES = 6
@@ -29,9 +29,9 @@ class Comparison:
     finite_n: float  # the slope of the finite-n prediction
 
     @classmethod
-    def of(cls, rate: dict[str, Any]) -> "Comparison":
-        limits = rate["slope"], rate["slope_low"], rate["slope_high"]
-        return cls(*limits, rate["predicted_slope"], rate["predicted_kind"] == RATE, rate["finite_n_slope"])
+    def of(cls, rate: Rate) -> "Comparison":
+        limits = rate.slope, rate.slope_low, rate.slope_high
+        return cls(*limits, rate.predicted_slope, rate.predicted_kind == RATE, rate.finite_n_slope)
 
     def __str__(self) -> str:
         return "none" if math.isnan(self.slope) else describe_slope(self.slope, self.high - self.slope)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from oneout.analysis.looseness import looseness
 from oneout.model.losses import LOSSES, Loss, make_loss
 from oneout.problems import Traits
 from oneout.theory import BOUNDS
@@ -19,7 +20,7 @@ from oneout.theory.regime import traits_of
 _PLACE = ("loss", "s", "epsilon", "flip", "labels", "margin", "inputs", "noise", "noise_law")
 
 
-def _problem_traits(loss: Loss, keys: Mapping[str, Any], noise_free: bool) -> Traits:
+def _problem_traits(loss: Loss, keys: Mapping[str, Any], in_space: bool, noise_free: bool) -> Traits:
     """`keys` are the problem's. One that a selection has dropped is a list, and matches nothing."""
     built_in, regression = ":" not in keys.get("name", ":"), loss.task == "regression"
     if regression:
@@ -34,7 +35,11 @@ def _problem_traits(loss: Loss, keys: Mapping[str, Any], noise_free: bool) -> Tr
             loss.name in ("hinge", "modified_huber") and noise_free and np.ndim(margin) == 0 and margin > 0
         )
     quiet = keys.get("noise_law") == "uniform" or keys.get("noise") == 0 or keys.get("name") == "dataset"
-    return Traits(specified, built_in and keys.get("inputs", "bounded") == "bounded", quiet or not regression)
+    return Traits(
+        in_space and specified,
+        built_in and keys.get("inputs", "bounded") == "bounded",
+        quiet or not regression,
+    )
 
 
 def _traits(summary: xr.Dataset) -> xr.DataArray:
@@ -42,21 +47,23 @@ def _traits(summary: xr.Dataset) -> xr.DataArray:
     given = study.get("problem", {}) | {"epsilon": study.get("grid", {}).get("epsilon", 0.0)}
     swept = [name for name in _PLACE if name in summary.coords]
 
-    def words(noise_free: bool, *labels: Any) -> str:
+    def words(in_space: bool, noise_free: bool, *labels: Any) -> str:
         keys = given | dict(zip(swept, labels, strict=True))
         kind = LOSSES.get(keys.get("loss"))
         if kind is None or kind.own_s not in (None, keys.get("s", math.nan)) or np.ndim(keys["epsilon"]):
             return ""
         loss = make_loss(kind, keys["s"], float(keys["epsilon"]) * kind.takes_epsilon)
-        return " ".join(traits_of(loss, _problem_traits(loss, keys, noise_free)))
+        return " ".join(traits_of(loss, _problem_traits(loss, keys, in_space, noise_free)))
 
     noise_free = abs(summary["reference_risk"]) <= 1e-12 * summary["zero_risk"]
     labels = [summary[name] for name in swept]
-    return xr.apply_ufunc(words, noise_free, *labels, vectorize=True, output_dtypes=[object])
+    in_space = summary["target_norm"].notnull()
+    found = xr.apply_ufunc(words, in_space, noise_free, *labels, vectorize=True, output_dtypes=[object])
+    return found.where(summary["draws_asked"] > 0, "")
 
 
 def upgraded(summary: xr.Dataset) -> xr.Dataset:
-    """With `traits` wherever it has none, and with what is said of each built-in bound."""
+    """With `traits` wherever it has none, what is said of each built-in bound, and `bound_looseness`."""
     if "reference_risk" not in summary:
         return summary
     if "traits" not in summary:
@@ -71,4 +78,6 @@ def upgraded(summary: xr.Dataset) -> xr.Dataset:
             summary = summary.assign_coords(
                 {f"bound_{key}": (names.dims, np.array(texts, dtype=object).reshape(names.shape))}
             )
+    if "bound_lhs" in summary and "bound_looseness" not in summary:
+        summary = summary.assign(bound_looseness=looseness(summary))
     return summary

@@ -78,8 +78,8 @@ def show_summary(summary: xr.Dataset) -> None:
 def _slope(curve: Curve, measure: Measure, remarks: _Remarks) -> tuple[Comparison, str]:
     """With the marks of its remarks."""
     rate = RateFit(measure)(curve)
-    bends = "not a power law over this range of n" * bool(rate["lack_of_fit"])
-    return Comparison.of(rate), remarks.marks(rate["reason"], bends)
+    bends = "not a power law over this range of n" * bool(rate.lack_of_fit)
+    return Comparison.of(rate), remarks.marks(rate.reason, bends)
 
 
 def show_slopes(summary: xr.Dataset) -> None:

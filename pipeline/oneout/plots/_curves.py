@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from oneout.analysis.curves import Curve, Results
-from oneout.analysis.estimates import Measure, tuning_quantity
+from oneout.analysis.curves import Curve, Results, as_summary
+from oneout.analysis.estimates import Measure, default_quantity, tuning_quantity
 from oneout.analysis.exponents import RATE, UPPER
-from oneout.analysis.rates import RateFit
+from oneout.analysis.rates import Rate, RateFit
 from oneout.analysis.readings import Comparison
 from oneout.arrays import Array
 from oneout.plots._canvas import (
@@ -32,10 +32,10 @@ _DASHES = (":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3)))
 _GUIDES = {RATE: ("predicted rate", (0, (5, 2))), UPPER: ("slope of the upper bound", (0, (2, 2)))}
 
 
-def _slope_text(rate: dict[str, Any]) -> str:
-    if math.isnan(rate["slope"]):
+def _slope_text(rate: Rate) -> str:
+    if math.isnan(rate.slope):
         return "no slope"
-    return f"slope {Comparison.of(rate)}" + (", bends" if rate["lack_of_fit"] else "")
+    return f"slope {Comparison.of(rate)}" + (", bends" if rate.lack_of_fit else "")
 
 
 def _right_sides(
@@ -73,20 +73,20 @@ def learning_curves(
     summary: Results,
     ax: Axes | None = None,
     *,
-    quantity: str = "excess_risk",
+    quantity: str | None = None,
     bounds: str | Sequence[str] = (),
     slopes: bool = True,
     predicted: bool = True,
     **labels: Any,
 ) -> Axes:
-    """The mean of `quantity` against n.
+    """The mean of `quantity`, by default the excess risk, against n. Any draws will do for `summary`.
 
     `bounds` adds those right sides, less the reference risk if the quantity is an excess, and what p = 0
     achieves. `slopes` puts the fitted slopes in the legend, and `predicted` draws the predicted ones through
     each curve's last point.
     """
-    curves = chosen(summary, labels)
-    measure = Measure(quantity).checked(curves[0].among)
+    curves = chosen(as_summary(summary, quantity), labels)
+    measure = Measure(quantity or default_quantity(curves[0].among)).checked(curves[0].among)
     return draw_curves(ax, curves, measure, bounds=bounds, slopes=slopes, predicted=predicted)
 
 
@@ -106,9 +106,9 @@ def draw_curves(
         found, rate, n = measure(curve), RateFit(measure)(curve), curve.n
         name = "\n".join(filter(None, [name, _slope_text(rate) if slopes and len(n) > 1 else ""]))
         trace(ax, n, found.mean, found.margin, name, **style(index))
-        if predicted and rate["predicted_slope"] < 0 and found.positive[-1]:
-            kinds.add(kind := rate["predicted_kind"])
-            guide = found.mean[-1] * (n / n[-1]) ** rate["predicted_slope"]
+        if predicted and rate.predicted_slope < 0 and found.positive[-1]:
+            kinds.add(kind := rate.predicted_kind)
+            guide = found.mean[-1] * (n / n[-1]) ** rate.predicted_slope
             ax.plot(n, guide, color=style(index)["color"], linestyle=_GUIDES[kind][1], linewidth=0.8)
     for name, dashes in (_GUIDES[kind] for kind in sorted(kinds)):
         key(ax, name, linestyle=dashes)

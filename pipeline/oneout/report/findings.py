@@ -70,19 +70,19 @@ def _rates(curves: Curves, measure: Measure) -> Iterator[Finding]:
         yield Finding("There are no slopes, because the study has only one n.")
         return
     rates = [RateFit(measure)(curve) for curve in curves]
-    fitted = [rate for rate in rates if not math.isnan(rate["slope"])]
+    fitted = [rate for rate in rates if not math.isnan(rate.slope)]
     if any(Comparison.of(rate).misses for rate in fitted):
         yield Finding(
             "Some slopes miss their prediction, which is a limit for large n. That breaks no bound: "
             "the verdicts below test those."
         )
-    if bent := sum(rate["lack_of_fit"] for rate in fitted):
+    if bent := sum(rate.lack_of_fit for rate in fitted):
         yield Finding(
             f"Not a power law over this range of n: {counted(bent, 'curve')}. See the local slopes."
         )
     if absent := len(rates) - len(fitted):
         yield Finding(f"No slope for {counted(absent, 'curve')}; the table says why.")
-    if doubtful := sum(bool(rate["reason"]) for rate in fitted):
+    if doubtful := sum(bool(rate.reason) for rate in fitted):
         yield Finding(f"A remark in the table qualifies {counted(doubtful, 'slope')}.")
 
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from oneout.analysis.curves import Curve, Curves
 from oneout.analysis.estimates import Measure
-from oneout.analysis.rates import LACK_OF_FIT_LEVEL, RateFit
+from oneout.analysis.rates import LACK_OF_FIT_LEVEL, Rate, RateFit
 from oneout.analysis.readings import Comparison
 from oneout.analysis.wording import label
 from oneout.report.table import Column, Table
@@ -41,17 +41,18 @@ def cells_of(curves: Curves) -> Iterator[tuple[Curve, int]]:
     return ((curve, i) for curve in curves for i in range(len(curves.n)))
 
 
-def _bends(rate: dict[str, Any]) -> str:
-    return "" if np.isnan(rate["lack_of_fit_p"]) else "yes" if rate["lack_of_fit"] else "no"
+def _bends(rate: Rate) -> str:
+    return "" if np.isnan(rate.lack_of_fit_p) else "yes" if rate.lack_of_fit else "no"
 
 
 def slopes(curves: Curves, measure: Measure, name: str) -> Table:
-    def row(rate: dict[str, Any]) -> list[Any]:
+    def row(rate: Rate) -> list[Any]:
         numbers = [
-            rate[key] for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
+            getattr(rate, key)
+            for key in ("slope", "slope_low", "slope_high", "finite_n_slope", "predicted_slope")
         ]
-        theory = [rate["predicted_kind"], Comparison.of(rate).verdict, rate["predicted_from"]]
-        return [*numbers, *theory, _bends(rate), rate["reason"]]
+        theory = [rate.predicted_kind, Comparison.of(rate).verdict, rate.predicted_from]
+        return [*numbers, *theory, _bends(rate), rate.reason]
 
     return table_of(
         name,
@@ -71,8 +72,8 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
 def added_quantities(curves: Curves) -> Table:
     def row(curve: Curve, measure: Measure) -> list[Any]:
         found, rate = measure(curve), RateFit(measure)(curve)
-        slope = rate["slope"], rate["slope_low"], rate["slope_high"]
-        return [measure.quantity, found.mean[-1], found.margin[-1], *slope, _bends(rate), rate["reason"]]
+        slope = rate.slope, rate.slope_low, rate.slope_high
+        return [measure.quantity, found.mean[-1], found.margin[-1], *slope, _bends(rate), rate.reason]
 
     return table_of(
         "quantities",
@@ -89,7 +90,7 @@ def local_slopes(curves: Curves, measure: Measure) -> Table:
     rows = []
     for curve in curves if len(curves.n) > 2 else ():
         rate = RateFit(measure)(curve)
-        steps = zip(pairwise(curves.n.astype(int)), rate["local_slope"], rate["local_slope_se"], strict=True)
+        steps = zip(pairwise(curves.n.astype(int)), rate.local_slope, rate.local_slope_se, strict=True)
         rows += [(curve.place, [*sizes, slope, se]) for sizes, slope, se in steps]
     return table_of(
         "local-slopes",

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from oneout.errors import Refused, suggest
 from oneout.experiment.estimators import ESTIMATORS
-from oneout.spelling import spelled
+from oneout.spelling import printable, spelled
 
 MAX_N = 10_000_000
 MAX_N_LEAVE_TWO_OUT = 512
@@ -24,7 +24,7 @@ class Invalid(Refused):
     """A fault at a dotted key. Whoever knows the file's name puts it in front."""
 
     def __init__(self, key: str, message: str) -> None:
-        super().__init__(f"{key}: {message}" + ("" if message.endswith((".", "?")) else "."))
+        super().__init__(f"{printable(key)}: {message}" + ("" if message.endswith((".", "?")) else "."))
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return Refused, (str(self),)
@@ -101,6 +101,14 @@ class Grid(BaseModel):
     n: Axis[Annotated[Number[int], Field(ge=2, le=MAX_N)]]
     s: Axis[Annotated[Number[float], Field(ge=1, le=100)]] = [1.0]
     epsilon: Axis[Annotated[Number[float], Field(ge=0)]] = [0.0]
+
+
+class PrecisionKeys(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    slope_within: Number[float] = Field(gt=0)
+    most: Number[int] = Field(ge=2, le=MAX_DRAWS)
+    quantity: str = "excess_risk"
 
 
 class Top(BaseModel):

@@ -9,20 +9,21 @@ from itertools import filterfalse, product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomli_w
 
+from oneout.errors import suggest
 from oneout.experiment.cell import Cell
 from oneout.experiment.quantities import GCV
 from oneout.formula import Formula
 from oneout.layout import Layout, Slot
 from oneout.measure import Request
 from oneout.model.losses import is_built_in
+from oneout.precision import Precision
 from oneout.problems import Problem
 from oneout.study import keys
 from oneout.study.family import Family
-from oneout.study.identity import Identity, stream_fingerprint
-from oneout.study.keys import Grid, Invalid, Top, at_key, grid_keys, known_keys, validated
+from oneout.study.identity import Identity, identity_of
+from oneout.study.keys import Grid, Invalid, PrecisionKeys, Top, at_key, grid_keys, known_keys, validated
 from oneout.study.machines import Machines
 from oneout.study.plugins import Files
 from oneout.study.questions import find_bounds, find_quantities
@@ -39,6 +40,7 @@ class Study:
         self._machines = Machines(grid, self._grid_table, self.files)
         self.estimator = self.in_ball = self._machines.estimator
         self.sizes = sorted(set(grid.n))
+        self.precision = self._find_precision()
         self._draws = self._count_draws()
         self._check_size()
         variants = product(*(range(len(self.family.choices[key])) for key in self.family.swept))
@@ -52,8 +54,24 @@ class Study:
         with at_key("quantities"):
             self._quantities = find_quantities(self.top, self.sizes[0], dict(self._axes), self.files)
         self.bounds, self.quantities = self._bounds.by_key, self._quantities.by_key
+        names = [quantity.name for quantity in self.quantities.values()]
+        if self.precision and (name := self.precision.quantity) not in names:
+            raise Invalid("draws.quantity", f"the study has no quantity {name!r}. {suggest(name, names)}")
+
+    def _find_precision(self) -> Precision | None:
+        if not isinstance(self.top.draws, dict):
+            return None
+        given = validated(
+            PrecisionKeys, known_keys(self.top.draws, PrecisionKeys.model_fields, "draws."), "draws."
+        )
+        if len(self.sizes) < 2:
+            raise Invalid("draws.slope_within", "a slope needs at least two values in grid.n; add one")
+        return Precision(given.slope_within, given.most, given.quantity.strip())
 
     def _count_draws(self) -> dict[int, int]:
+        """At each n; with a precision, those of the first round."""
+        if self.precision:
+            return dict.fromkeys(self.sizes, self.precision.pilot)
         with at_key("draws"):
             if isinstance(self.top.draws, float) and not self.top.draws.is_integer():
                 raise ValueError(f"must be a whole number or a formula in n, not {self.top.draws}")
@@ -71,7 +89,12 @@ class Study:
             raise Invalid(
                 "grid", f"has {cells:,} points, past the limit of {keys.MAX_CELLS:,}; split the study"
             )
-        if (fits := cells // len(self.sizes) * sum(self._draws.values())) > keys.MAX_FITS:
+        fits = (
+            cells * self.precision.most
+            if self.precision
+            else cells // len(self.sizes) * sum(self._draws.values())
+        )
+        if fits > keys.MAX_FITS:
             raise Invalid(
                 "draws", f"the study has {fits:,} fits, past the limit of {keys.MAX_FITS:,}; split it"
             )
@@ -102,6 +125,10 @@ class Study:
             self.top.confidence,
             tuple(self.family.varying(variant, n)),
         )
+
+    def costs(self) -> dict[str, float]:
+        """Of one draw at each sample key, by a model, in arbitrary units."""
+        return {key: self.estimator.cost(self.problem(key), n) for key, (_, n) in self.samples.items()}
 
     def request(
         self, cell: Cell, constants: Mapping[str, float], columns: Collection[str] | None = None
@@ -139,7 +166,7 @@ class Study:
                     self.estimator.check(cell)
             if GCV.name in self.quantities and not any(map(GCV.applies, cells)):
                 raise Invalid("quantities", "gcv is for the squared loss with c_n; add that to the grid")
-            notices |= dict.fromkeys(problem.notices)
+            notices |= dict.fromkeys([*problem.notices, *self.estimator.notices(cells)])
         if "s" in self._grid_table and all(kind.loss.own_s for kind in self._machines.kinds):
             notices["grid.s is not used: only hinge and epsilon_insensitive take any exponent."] = None
         if any(self._machines.epsilons) and not any(kind.loss.takes_epsilon for kind in self._machines.kinds):
@@ -163,18 +190,7 @@ class Study:
 
     @property
     def identity(self) -> Identity:
-        return {
-            "seed": self.top.seed,
-            "problem": self.family.identity,
-            "parameters": {
-                key: [c.identity for c in choices] for key, choices in self.family.choices.items()
-            },
-            "defaults": self.family.defaults,
-            "swept": self.family.swept,
-            "files": self.files.digests,
-            "stream": stream_fingerprint(),
-            "numpy": np.__version__,
-        }
+        return identity_of(self.top.seed, self.family, self.files, self.samples.values())
 
     @cached_property
     def toml(self) -> str:

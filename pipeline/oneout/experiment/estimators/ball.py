@@ -73,9 +73,11 @@ class Ball(Estimator):
         if not cell.problem.knows_population:
             raise ValueError("needs a problem that supplies its population")
 
+    def width(self, problem: Problem, n: int) -> float:
+        return problem.basis(problem.law.nodes[:1]).shape[1]
+
     def memory(self, problem: Problem, n: int) -> float:
-        width = problem.basis(problem.law.nodes[:1]).shape[1]
-        copies = 2 if problem.intercept else 1
+        width, copies = self.width(problem, n), 2 if problem.intercept else 1
         return 8 * width * (copies * n + _SQUARE_MATRICES * width + _NODES)
 
     def reference_risk(self, cell: Cell) -> float:

@@ -14,6 +14,9 @@ from oneout.model.losses import Loss
 from oneout.problems import Problem
 from oneout.problems.spectrum import Spectrum
 
+_COST_OF_A_FIT = 5e6  # half a millisecond of Python and of risks, whatever n
+_COST_OF_A_POINT = 2e4  # two microseconds of sampling, losses and bounds
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -50,6 +53,19 @@ class Estimator:
 
     def check(self, cell: Cell) -> None:
         """Raise `ValueError` if the problem cannot serve this cell."""
+
+    def notices(self, cells: Sequence[Cell]) -> list[str]:
+        """What the user should know of the cells at one sample key."""
+        return []
+
+    def width(self, problem: Problem, n: int) -> float:
+        """The numbers held for each point: n for a whole Gram matrix, or the rank of its factor."""
+        raise NotImplementedError
+
+    def cost(self, problem: Problem, n: int) -> float:
+        """A model of one fit's work, in multiplications. It only weighs one n against another."""
+        points = min(n, problem.support_size)
+        return _COST_OF_A_FIT + _COST_OF_A_POINT * n + points * self.width(problem, n) ** 2
 
     def memory(self, problem: Problem, n: int) -> float:
         """The bytes that one fit needs, besides vectors of length n."""

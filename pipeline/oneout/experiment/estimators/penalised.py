@@ -13,6 +13,7 @@ from oneout.experiment.estimators.base import Estimator, Scale
 from oneout.experiment.fits import FoldedFits
 from oneout.experiment.training import TrainingSet
 from oneout.formula import Formula
+from oneout.model.kernels import Linear
 from oneout.model.losses import Loss
 from oneout.problems import Problem
 from oneout.problems.optimum import predicted_squared_risk
@@ -39,9 +40,25 @@ class Penalised(Estimator):
     ) -> list[Loss]:
         if scale.key != "inf":
             return losses
-        if not (chosen := [loss for loss in losses if loss.has_hard_margin]):
-            raise ValueError('"inf" is the hard-margin machine; add hinge to grid.loss')
-        return chosen
+        if not (able := [loss for loss in losses if loss.takes_infinite_weight]):
+            raise ValueError(
+                '"inf" is the hard-margin machine, or least squares with no ridge; '
+                "add hinge or squared to grid.loss"
+            )
+        # A study about the hard margin must not fail for an interpolation that float64 cannot do.
+        hard = [loss for loss in able if loss.has_hard_margin]
+        return able if not hard or hard == able or all(map(_is_linear, problems())) else hard
+
+    def notices(self, cells: Sequence[Cell]) -> list[str]:
+        unpenalised = {cell.loss for cell in cells if cell.c == math.inf}
+        if unpenalised and any(
+            cell.loss.takes_infinite_weight and cell.loss not in unpenalised for cell in cells
+        ):
+            return [
+                'Beside hinge, and with this kernel, squared gets no cell at c_n = "inf". '
+                "Give it a study of its own."
+            ]
+        return []
 
     def check(self, cell: Cell) -> None:
         if cell.c == math.inf and cell.loss.has_hard_margin and not cell.problem.separable:
@@ -50,10 +67,12 @@ class Penalised(Estimator):
                 'or, on a synthetic problem with its target in H, labels = "sign" with no flips'
             )
 
-    def memory(self, problem: Problem, n: int) -> float:
+    def width(self, problem: Problem, n: int) -> float:
         points = min(n, problem.support_size)
-        width = min(points, problem.space_dimension if points <= _ALWAYS_FITS else problem.rank)
-        return _MATRICES * 8 * points * width
+        return min(points, problem.space_dimension if points <= _ALWAYS_FITS else problem.rank)
+
+    def memory(self, problem: Problem, n: int) -> float:
+        return _MATRICES * 8 * min(n, problem.support_size) * self.width(problem, n)
 
     def reference_risk(self, cell: Cell) -> float:
         return cell.problem.facts(cell.loss).reference_risk
@@ -94,6 +113,10 @@ class Penalised(Estimator):
 
     def scale_on(self, count: int, cell: Cell) -> float:
         return cell.c / cell.n * count
+
+
+def _is_linear(problem: Problem) -> bool:
+    return isinstance(problem.plain_kernel, Linear)
 
 
 def is_quadratic(loss: Loss) -> bool:
