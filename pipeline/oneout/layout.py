@@ -3,11 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Indices
+
+if TYPE_CHECKING:
+    from oneout.study.identity import Identity
 
 POPULATION = "population"  # the entry of a cell's facts that is no bound's
 
@@ -29,7 +32,7 @@ class Layout:
     sizes: dict[str, int]  # sample → n
     draws: dict[str, int]  # sample → draws asked for
     bounds: list[tuple[str, str]]  # (label, key in the store)
-    identity: dict[str, Any]
+    identity: "Identity"
     study: str  # as TOML
     quantities: list[str]  # keys in the store: a name, which for a user's own is followed by (its identity)
     shard: tuple[int, int] = (0, 1)

@@ -1,11 +1,14 @@
 """Means and variances with their Monte Carlo errors."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Array
+
+_BLOCK = 2**16  # draws at a time, so that a long column is never copied whole
 
 
 class Moments(NamedTuple):
@@ -15,21 +18,31 @@ class Moments(NamedTuple):
     var_se: float
 
 
+def _blocks(values: Array) -> Iterator[Array]:
+    for start in range(0, len(values), _BLOCK):
+        block = values[start : start + _BLOCK]
+        yield block[~np.isnan(block)]
+
+
 def moments(values: Array, finite: float = math.inf) -> Moments:
     """Of the values that are there. `finite` is the order below which their law has moments.
 
     An estimate whose own mean or variance is infinite is NaN, not a number that only looks precise.
     """
-    values = values[~np.isnan(values)]
-    count = len(values)
-    mean = float(values.mean()) if count and finite > 1 else math.nan
-    if count < 2 or finite <= 2 or not math.isfinite(mean):
-        return Moments(mean, math.nan, math.nan, math.nan)
+    count, total = 0, 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        squares = (values - mean) ** 2
-        var = squares.sum() / (count - 1)
+        for block in _blocks(values):
+            count, total = count + len(block), total + block.sum()
+        mean = float(total / count) if count and finite > 1 else math.nan
+        if count < 2 or finite <= 2 or not math.isfinite(mean):
+            return Moments(mean, math.nan, math.nan, math.nan)
+        second = fourth = np.float64(0)
+        for block in _blocks(values):
+            squares = (block - mean) ** 2
+            second, fourth = second + squares.sum(), fourth + (squares**2).sum()
+        var = second / (count - 1)
         # Var s² = (μ₄ − σ⁴·(N − 3)/(N − 1))/N; the normal formula would assume μ₄ = 3σ⁴.
-        spread = ((squares**2).mean() - var**2 * (count - 3) / (count - 1)) / count
+        spread = (fourth / count - var**2 * (count - 3) / (count - 1)) / count
     var_se = math.sqrt(max(spread, 0)) if finite > 4 and count > 3 else math.nan
     return Moments(mean, math.sqrt(var / count), float(var), var_se)
 

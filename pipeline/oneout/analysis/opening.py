@@ -1,104 +1,96 @@
 """Opening a run folder. None of this runs a study's plug-ins or writes to the folder."""
 
 import os
-from collections import defaultdict
+import shlex
+import warnings
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from oneout.analysis.coordinates import coordinates
+from oneout.analysis.draws import lazy_draws
+from oneout.analysis.status import status
 from oneout.analysis.summary import summarise
-from oneout.arrays import Array
+from oneout.analysis.upgrade import upgraded
+from oneout.analysis.verdicts import NEEDS_PLUGIN
 from oneout.errors import Refused
-from oneout.experiment.quantities import described
 from oneout.layout import Layout
-from oneout.store import FORMAT_VERSION, RunFolder, Shelf
+from oneout.store import RunFolder
+from oneout.store.packing import Map
 from oneout.store.summary import read_summary, write_summary
 from oneout.theory import Bound
 
 Folder = str | os.PathLike[str]
 
 
+def _is_summary_only(folder: RunFolder) -> bool:
+    return not folder.draws.exists() and (folder.summary.exists() or folder.archive.exists())
+
+
 def _current(folder: RunFolder, group: str | None) -> xr.Dataset | None:
     """The stored summary, unless the draws have moved on."""
     stored = read_summary(folder, group)
-    if not folder.draws.exists() and folder.summary.exists():
+    if _is_summary_only(folder):
         if stored is None:
-            raise Refused(f"{folder.summary} is damaged, and there is no draws.zarr to rebuild it from.")
-        return stored
+            raise Refused(f"The summary in {folder.path} is damaged, with no draws.zarr to rebuild it from.")
+        return upgraded(stored)
     contents = folder.contents_digest(folder.layout())
     return stored if stored is not None and stored.attrs["contents"] == contents else None
 
 
 def refresh_summary(
-    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None
+    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None, map: Map | None = None
 ) -> xr.Dataset:
-    """For the folder's writer: bring summary.zarr up to date."""
-    if (summary := _current(folder, None)) is None or read_summary(folder, "spectrum") is None:
-        summary, spectrum = summarise(folder, layout, bounds)
+    """For the folder's writer: bring summary.zarr up to date. The last two arguments are `summarise`'s."""
+    if (
+        (summary := _current(folder, None)) is None
+        or read_summary(folder, "spectrum") is None
+        or (bounds and (summary["bound_reason"] == NEEDS_PLUGIN).any())
+    ):
+        summary, spectrum = summarise(folder, layout, bounds, map)
         write_summary(folder, summary, spectrum)
     return summary
 
 
-def open_summary(dir: Folder) -> xr.Dataset:
-    """The summary, in memory. During a run, or after an interrupted one, it is that of the draws so far."""
-    folder = RunFolder(dir)
-    return (
-        summary if (summary := _current(folder, None)) is not None else summarise(folder, folder.layout())[0]
+def _warn_of_stale(folder: RunFolder) -> None:
+    out = shlex.quote(str(folder.path))
+    warnings.warn(
+        f"{folder.path} holds stale values, whose computation has since been corrected; the summary's `note` "
+        f"says which. To compute them again: oneout run {shlex.quote(str(folder.study))} --out {out}",
+        stacklevel=3,
     )
+
+
+def open_summary(dir: Folder) -> xr.Dataset:
+    """The summary, in memory. During a run, or after an interrupted one, it is that of the draws so far.
+
+    Stale values give a warning.
+    """
+    folder = RunFolder(dir)
+    if (summary := _current(folder, None)) is None:
+        summary, _ = summarise(folder, folder.layout())
+    if any(summary[name].any() for name in ("draws_stale", "constants_stale") if name in summary):
+        _warn_of_stale(folder)
+    return summary
 
 
 def open_spectrum(dir: Folder) -> xr.Dataset:
     """The population's `eigenvalue`s, and `effective_dimension` (D_λ) and `m_lambda` (M_λ) along `lam`."""
     folder = RunFolder(dir)
-    return (
-        found
-        if (found := _current(folder, "spectrum")) is not None
-        else summarise(folder, folder.layout())[1]
-    )
+    if (spectrum := _current(folder, "spectrum")) is None:
+        _, spectrum = summarise(folder, folder.layout())
+    if spectrum.attrs.get("stale"):
+        _warn_of_stale(folder)
+    return spectrum
 
 
-class _Reader:
-    """Reads one chunk of `open_draws`: every c_n, draw and quantity at one place on the other axes."""
+def open_draws(dir: Folder, *, bounds: bool = False) -> xr.Dataset:
+    """Every draw of the latest study's grid, lazily. Failed and missing draws are NaN; stale ones warn.
 
-    def __init__(self, folder: RunFolder, layout: Layout) -> None:
-        self.folder, self.layout = folder, layout
-        self.chunks = defaultdict(list)
-        for slot in layout.slots:
-            self.chunks[(*slot.position[:2], 0, *slot.position[3:])].append(slot)
-        self.shelves: dict[str, Shelf] = {}
-
-    def __call__(self, block_id: Any) -> Array:
-        layout = self.layout
-        values = np.full((layout.shape[2], len(layout.quantities), max(layout.draws.values())), np.nan)
-        if slots := self.chunks.get(tuple(block_id[:-2])):
-            sample = slots[0].sample
-            if sample not in self.shelves:
-                self.shelves[sample] = self.folder.shelf(layout, sample)
-            found = self.shelves[sample].gather([slot.cell for slot in slots], layout.quantities)
-            values[[slot.position[2] for slot in slots], :, : layout.draws[sample]] = found
-        return values.reshape(1, 1, len(values), *[1] * (len(layout.shape) - 3), *values.shape[1:])
-
-
-def open_draws(dir: Folder) -> xr.Dataset:
-    """Every draw of the latest study's grid, lazily. Failed and missing draws are NaN."""
-    import dask.array
-
-    folder = RunFolder(os.path.abspath(os.path.expanduser(dir)))
+    With `bounds`, also `bound_lhs` and `bound_rhs` along `bound`: on each draw, the numbers whose means are
+    the summary's. The left side of a bound on a variance is thus a squared deviation.
+    """
+    folder = RunFolder(RunFolder(dir).path.absolute())
     layout = folder.layout()
-    count = max(layout.draws.values())
-    chunks = [(size,) if axis == 2 else (1,) * size for axis, size in enumerate(layout.shape)]
-    packed = dask.array.map_blocks(
-        _Reader(folder, layout),
-        chunks=(*chunks, (len(layout.quantities),), (count,)),
-        meta=np.empty((0,) * (len(chunks) + 2)),
-        name=f"draws-{folder.token}",
-    )
-    variables = {
-        name: ((*layout.dims, "draw"), packed[..., index, :], {"long_name": described(name).title})
-        for index, name in enumerate(layout.quantity_names)
-    }
-    coords = coordinates(layout) | {"draw": ("draw", np.arange(count), {"long_name": "draw"})}
-    return xr.Dataset(variables, coords, {"format_version": FORMAT_VERSION, "name": layout.name})
+    if any(shelf.is_old for shelf in folder.shelves(layout)) and status(folder, verify=False).total.stale:
+        _warn_of_stale(folder)
+    return lazy_draws(folder, layout, bounds=bounds)

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
+from oneout.analysis.causes import cause
+from oneout.corrections import Correction
 from oneout.layout import Layout
 from oneout.store import RunFolder
 
@@ -15,6 +18,7 @@ class Tally:
     done: int = 0
     failed: int = 0
     missing: int = 0
+    stale: int = 0  # among those that are done
 
 
 @dataclass
@@ -22,20 +26,20 @@ class Status:
     layout: Layout
     by_n: dict[int, Tally] = field(default_factory=dict)
     damaged: int = 0
-    reasons: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)  # by the first message of each cause
     examples: dict[str, dict[str, Any]] = field(default_factory=dict)  # reason → arguments of `replay`
+    stale_constants: int = 0
+    corrections: set[Correction] = field(default_factory=set)  # those that stale values await
 
     @property
     def total(self) -> Tally:
-        tallies = self.by_n.values()
-        return Tally(
-            sum(t.done for t in tallies), sum(t.failed for t in tallies), sum(t.missing for t in tallies)
-        )
+        return Tally(*map(sum, zip(*(vars(tally).values() for tally in self.by_n.values()), strict=True)))
 
 
 def status(folder: RunFolder, *, verify: bool = True) -> Status:
     layout = folder.layout()
-    found = Status(layout)
+    found, cause_of = Status(layout), lru_cache(cause)
+    first: dict[str, str] = {}
     for shelf in folder.shelves(layout, verify=verify):
         tally = found.by_n.setdefault(layout.sizes[shelf.sample], Tally())
         found.damaged += len(shelf.damaged)
@@ -43,9 +47,12 @@ def status(folder: RunFolder, *, verify: bool = True) -> Status:
             state = shelf.state(cell)
             tally.done += state.done
             tally.failed += len(state.failed)
-            tally.missing += len(state.todo) - len(state.failed)
-            found.reasons.update(state.failed.values())
+            tally.missing += state.missing
+            tally.stale += state.stale
+            found.stale_constants += state.stale_facts
+            found.corrections |= state.corrections
             place = {name: labels[i] for (name, labels), i in zip(layout.axes, positions[0], strict=True)}
-            for draw, reason in state.failed.items():
+            for draw, message in (state.failed | state.unmended).items():
+                found.reasons[reason := first.setdefault(cause_of(message), message)] += 1
                 found.examples.setdefault(reason, {"draw": draw, **place})
     return found

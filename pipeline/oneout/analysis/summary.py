@@ -1,32 +1,43 @@
 """Reducing the draws of a run to one Dataset."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from oneout import corrections
 from oneout.analysis.coordinates import coordinates, labels_array
-from oneout.analysis.moments import moments, tail_note
+from oneout.analysis.reduction import POPULATION_FIELDS, StoredCell, built_in_linearisations
 from oneout.analysis.upgrade import upgraded
-from oneout.analysis.verdicts import Judgement, judge
-from oneout.arrays import Array
+from oneout.analysis.verdicts import Linearise
 from oneout.experiment.quantities import described
-from oneout.facts import Claim, Population
-from oneout.layout import POPULATION, Layout
-from oneout.store import FORMAT_VERSION, RunFolder, Shelf
+from oneout.facts import Claim
+from oneout.layout import Layout
+from oneout.store import FORMAT_VERSION, RunFolder
+from oneout.store.packing import Map
 from oneout.theory import BOUNDS, Bound
+
+# Work is counted in draws of one cell, which take about 2 µs each.
+_CELL_WORK = 2_000  # what a cell costs besides its draws
+_TASK_WORK = 5_000_000  # about 10 s: less is done before workers could have loaded the code
+_MOST_TASKS = 64  # for one sample, since each task opens all its parts
 
 _COUNTS = {
     "draws_asked": "draws asked for",
     "draws_done": "draws done",
     "draws_failed": "draws failed",
+    "draws_stale": "draws done that a correction has made stale",
+    "constants_stale": "constants that a correction has made stale",
 }
-_POPULATION = {each.name: each for each in fields(Population) if each.name != "note"}
-_TEXT = {"note": "why estimates are missing", "failure": "commonest reason for failed draws"}
+_TEXT = {
+    "note": "why estimates are missing, or need care",
+    "failure": "commonest reason for failed draws",
+    "self_check": "whether the means of loo_error and fold_risk agree",
+}
 _OF_BOUNDS = {
     "lhs": "left side",
     "rhs": "right side",
@@ -35,6 +46,8 @@ _OF_BOUNDS = {
     "gap_se": "standard error of the gap",
     "worst_gap": "smallest gap on any draw",
     "exceedance": "share of draws above the bound",
+    "slack": "right side less that of the step before it in its proof",
+    "slack_se": "standard error of the slack",
     "verdict": "verdict",
     "reason": "reason for the verdict",
 }
@@ -55,7 +68,7 @@ def _blank(layout: Layout) -> dict[str, xr.Variable]:
     per_bound = ("bound", len(layout.bounds))
     return (
         {name: variable(meaning, math.nan) for name, meaning in numbers.items()}
-        | {name: variable(each.metadata["title"], each.default) for name, each in _POPULATION.items()}
+        | {name: variable(each.metadata["title"], each.default) for name, each in POPULATION_FIELDS.items()}
         | {name: variable(meaning, 0) for name, meaning in _COUNTS.items()}
         | {name: variable(meaning, "") for name, meaning in _TEXT.items()}
         | {
@@ -65,90 +78,95 @@ def _blank(layout: Layout) -> dict[str, xr.Variable]:
     )
 
 
-def _cell_values(
-    shelf: Shelf, cell: str, columns: dict[str, Array], s: float, bounds: Mapping[str, Bound]
-) -> Iterator[tuple[str, Any]]:
-    layout, facts, state = shelf.layout, shelf.facts[cell], shelf.state(cell)
-    population = Population.of(facts.get(POPULATION, {}))
-    finite = math.inf if math.isnan(population.loss_moments) else population.loss_moments
-    yield from ((name, getattr(population, name)) for name in _POPULATION)
-    yield "draws_asked", layout.draws[shelf.sample]
-    # A part that turned out damaged while being read has left NaN behind.
-    yield "draws_done", min(state.done, int(np.count_nonzero(~np.isnan(columns["train_error"]))))
-    yield "draws_failed", len(state.failed)
-    yield "note", "; ".join(filter(None, [tail_note(finite), population.note]))
-    yield "failure", Counter(state.failed.values()).most_common(1)[0][0] if state.failed else ""
-    for name, key in layout.quantity_names.items():
-        estimates = moments(columns[key], math.inf if described(name).nature == "bounded" else finite)
-        yield from zip((f"{name}_mean", f"{name}_se", f"{name}_var"), estimates[:3], strict=True)
-        if name == "loo_error":
-            yield "loo_error_var_se", estimates.var_se
-    judgements = [
-        judge(
-            key,
-            Claim.of(facts[key]),
-            population,
-            columns,
-            failed=len(state.failed),
-            s=s,
-            linearise=getattr(bounds.get(key) or BOUNDS.get(name), "linearise", None),
-        )
-        if key in facts and POPULATION in facts
-        else Judgement("inconclusive", "not computed yet")
-        for name, key in layout.bounds
-    ]
-    yield from ((f"bound_{name}", [getattr(each, name) for each in judgements]) for name in _OF_BOUNDS)
+@dataclass(frozen=True)
+class _Reduced:
+    """What some cells of one sample give."""
+
+    sample: str
+    entries: dict[str, dict[str, Any]]  # cell → variable → value
+    claims: dict[str, Claim]  # by the bound's key, from a cell where it applies
+    spectrum: dict[str, list[float]] | None
+    spectrum_is_stale: bool
+
+
+def _reduce(
+    folder: RunFolder, layout: Layout, own: Mapping[str, Linearise], task: tuple[str, Sequence[str]]
+) -> _Reduced:
+    sample, cells = task
+    shelf, linearisations = folder.shelf(layout, sample), {**built_in_linearisations(layout), **own}
+    entries = {cell: dict(StoredCell(shelf, cell, linearisations).entries()) for cell in cells}
+    stored = {key: facts for cell in cells for key, facts in shelf.facts[cell].items() if "kind" in facts}
+    claims = {key: Claim.of(facts) for key, facts in stored.items()}
+    return _Reduced(sample, entries, claims, shelf.spectrum, shelf.spectrum_is_stale)
+
+
+def _work(layout: Layout, sample: str) -> int:
+    return len(layout.cells[sample]) * (_CELL_WORK + layout.draws[sample] // layout.shard[1])
+
+
+def is_large(layout: Layout) -> bool:
+    """Whether its summary is worth the workers."""
+    return sum(_work(layout, sample) for sample in layout.cells) > _TASK_WORK
+
+
+def _tasks(layout: Layout) -> Iterator[tuple[str, list[str]]]:
+    for sample, cells in layout.cells.items():
+        count = min(len(cells), _MOST_TASKS, math.ceil(_work(layout, sample) / _TASK_WORK))
+        yield from ((sample, list(cells)[start::count]) for start in range(count))
 
 
 def summarise(
-    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None
+    folder: RunFolder, layout: Layout, bounds: Mapping[str, Bound] | None = None, map: Map | None = None
 ) -> tuple[xr.Dataset, xr.Dataset]:
-    """The summary and the spectrum. `bounds` are the study's own, by key, where its plug-ins are loaded."""
+    """The summary and the spectrum. `bounds` are the study's own, by key, where its plug-ins are loaded.
+
+    A large summary is reduced through `map`, unless it needs a plug-in's function, which cannot be sent.
+    """
     contents = folder.contents_digest(layout)
-    variables, spectra = _blank(layout), {}
-    nature: dict[str, dict[str, Any]] = {key: {} for _, key in layout.bounds}
-    for shelf in folder.shelves(layout):
-        for cell, columns in shelf.each_cell():
-            positions = layout.cells[shelf.sample][cell]
-            for name, value in _cell_values(
-                shelf, cell, columns, layout.axes[1][1][positions[0][1]], bounds or {}
-            ):
-                for position in positions:
+    own = {key: b.linearise for key, b in (bounds or {}).items() if b.linearise and b.name not in BOUNDS}
+    reduce = partial(_reduce, RunFolder(folder.path.absolute()), layout, own)
+    if map and is_large(layout) and not own:
+        results = map(reduce, list(_tasks(layout)))
+    else:
+        results = (reduce((sample, list(cells))) for sample, cells in layout.cells.items())
+    variables, spectra, stale = _blank(layout), {}, False
+    claims: dict[str, Claim] = {}
+    for reduced in results:
+        for cell, entries in reduced.entries.items():
+            for position in layout.cells[reduced.sample][cell]:
+                for name, value in entries.items():
                     variables[name].data[position] = value
-            nature |= {
-                key: facts for key, facts in shelf.facts[cell].items() if key in nature and "kind" in facts
-            }
-        if shelf.spectrum:
-            spectra[shelf.sample] = shelf.spectrum
-    about_bounds = {
-        "bound": ([name for name, _ in layout.bounds], "bound"),
-        "bound_kind": (
-            [facts.get("kind", "") for facts in nature.values()],
-            "sense in which the bound holds",
-        ),
-        "bound_limits": (
-            [facts.get("limits") or "" for facts in nature.values()],
-            "what it bounds: risk or excess",
-        ),
-    }
-    for field, meaning in (
-        ("formula", "statement of the bound"),
-        ("source", "where the bound is proved"),
-        ("weakens", "the bound before it in its proof"),
-    ):
-        texts = [getattr(BOUNDS.get(name), field, nature[key].get(field, "")) for name, key in layout.bounds]
-        about_bounds[f"bound_{field}"] = (texts, meaning)
-    coords = coordinates(layout) | {
-        name: ("bound", labels_array(labels), {"long_name": meaning})
-        for name, (labels, meaning) in about_bounds.items()
-    }
+        claims |= reduced.claims
+        stale |= reduced.spectrum_is_stale
+        if reduced.spectrum:
+            spectra[reduced.sample] = reduced.spectrum
     attrs = {
         "format_version": FORMAT_VERSION,
+        "revision": corrections.REVISION,
         "name": layout.name,
         "study": layout.study,
         "contents": contents,
     }
-    return upgraded(xr.Dataset(variables, coords, attrs)), _spectrum(layout, spectra).assign_attrs(attrs)
+    summary = xr.Dataset(variables, coordinates(layout) | _about_bounds(layout, claims), attrs)
+    return upgraded(summary), _spectrum(layout, spectra).assign_attrs(attrs, stale=int(stale))
+
+
+def _about_bounds(layout: Layout, claims: Mapping[str, Claim]) -> dict[str, Any]:
+    def along(meaning: str, texts: list[str]) -> Any:
+        return "bound", labels_array(texts), {"long_name": meaning}
+
+    stored = [claims.get(key) for _, key in layout.bounds]
+    stated = [BOUNDS.get(name) or claims.get(key) for name, key in layout.bounds]
+    return {"bound": along("bound", [name for name, _ in layout.bounds])} | {
+        f"bound_{field}": along(meaning, [getattr(each, field, None) or "" for each in among])
+        for field, meaning, among in (
+            ("kind", "sense in which the bound holds", stored),
+            ("limits", "what it bounds: risk or excess", stored),
+            ("formula", "statement of the bound", stated),
+            ("source", "where the bound is proved", stated),
+            ("weakens", "the bound before it in its proof", stated),
+        )
+    }
 
 
 def _spectrum(layout: Layout, spectra: dict[str, dict[str, list[float]]]) -> xr.Dataset:

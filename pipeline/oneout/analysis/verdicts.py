@@ -3,17 +3,23 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtr, stdtrit
 
 from oneout.analysis.moments import moments, tail_note
 from oneout.arrays import Array
+from oneout.errors import PLUGIN_FAULTS, describe
 from oneout.facts import Claim, Population
 
 VIOLATION_LEVEL = 1e-7
 FEWEST_DRAWS = 30
 _THREE_SIGMA = float(ndtr(-3))
+
+NEEDS_PLUGIN = "its right side needs its plug-in; run the study on this folder"
+
+Linearise = Callable[[Array, float, float], Array]
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,49 @@ class Judgement:
     gap_se: float = math.nan
     worst_gap: float = math.nan
     exceedance: float = math.nan
+    slack: float = math.nan  # what it adds to the step before it in its proof
+    slack_se: float = math.nan
+
+
+class Unformed(Exception):
+    """A bound's sides cannot be worked out. The message is the reason."""
+
+
+class Sides(NamedTuple):
+    """For each draw, numbers whose means are a bound's sides. Both are NaN where either would be."""
+
+    left: Array
+    right: Array
+
+    def less(self, other: Array) -> Array:
+        """The right side less `other`."""
+        with np.errstate(invalid="ignore"):  # ∞ − ∞
+            return self.right - other
+
+
+def sides(claim: Claim, columns: Mapping[str, Array], s: float, linearise: Linearise | None) -> Sides:
+    left = columns[claim.left].copy()
+    right = columns[claim.right].copy() if claim.right else np.zeros_like(left)
+    there = ~(np.isnan(left) | np.isnan(right))
+    if not (count := int(there.sum())):
+        raise Unformed("no draw has both sides yet")
+    left[~there] = right[~there] = math.nan
+    if claim.kind == "draw":  # stored with its constant
+        return Sides(left, right)
+    if not claim.linearised:
+        right += claim.constant
+    elif linearise is None:
+        raise Unformed(NEEDS_PLUGIN)
+    else:
+        try:
+            right[there] = linearise(right[there], claim.constant, s)
+        except PLUGIN_FAULTS as error:
+            raise Unformed(f"its `linearise` failed: {describe(error)}") from None
+    if claim.kind == "variance":
+        left -= left[there].mean()
+        left **= 2
+        left *= count / (count - 1) if count > 1 else math.nan
+    return Sides(left, right)
 
 
 def judge(
@@ -37,50 +86,43 @@ def judge(
     *,
     failed: int,
     s: float,
-    linearise: Callable[[Array, float, float], Array] | None = None,
+    linearise: Linearise | None = None,
 ) -> Judgement:
     """`linearise` is the bound's own. That of a plug-in is at hand only in a run."""
     if claim.reason:
         return Judgement("not_applicable", claim.reason)
-    kind, left = claim.kind, columns[claim.left]
-    right = columns[claim.right] if claim.right else np.zeros_like(left)
-    there = ~(np.isnan(left) | np.isnan(right))
-    if not there.any():
-        return Judgement("inconclusive", "no draw has both sides yet")
-    left, right, count = left[there], right[there], int(there.sum())
-    finite = math.inf if claim.bounded else population.loss_moments
+    try:
+        each = sides(claim, columns, s, linearise)
+    except Unformed as reason:
+        return Judgement("inconclusive", str(reason))
+    kind, there = claim.kind, ~np.isnan(each.right)
+    count = int(there.sum())
+    finite = (math.inf if claim.bounded else population.loss_moments) / (2 if kind == "variance" else 1)
+    found = _estimates(each, finite)
 
     if kind == "draw":
-        broken = int(columns[f"{key}:broken"][there].sum())
-        sides = replace(_sides(left, right, finite), worst_gap=float(columns[f"{key}:worst"][there].min()))
+        found = replace(found, worst_gap=float(columns[f"{key}:worst"].min(where=there, initial=math.inf)))
+        broken = int(columns[f"{key}:broken"].sum(where=there))
         return (
-            replace(sides, verdict="violated", reason=f"{broken} of {count} draws break it")
+            replace(found, verdict="violated", reason=f"{broken} of {count} draws break it")
             if broken
-            else sides
+            else found
         )
 
-    if claim.linearised and linearise is None:
-        return Judgement("inconclusive", "its right side needs its plug-in; run the study on this folder")
-    right = linearise(right, claim.constant, s) if linearise else right + claim.constant
-    if kind == "variance":
-        left = (left - left.mean()) ** 2 * count / (count - 1) if count > 1 else np.full(1, math.nan)
-        finite /= 2
-    sides = _sides(left, right, finite)
     if not claim.right:
-        sides = replace(sides, rhs=claim.constant, rhs_se=0.0)
-
+        found = replace(found, rhs=claim.constant, rhs_se=0.0)
     if kind == "probability":
-        above = int((left > right).sum())
-        sides = replace(sides, exceedance=above / count)
+        above = int((each.left > each.right).sum())
+        found = replace(found, exceedance=above / count)
         violated = _least_share(above, count, VIOLATION_LEVEL) > claim.allowed
         holds = 1 - _least_share(count - above, count, _THREE_SIGMA) < claim.allowed
         doubt = f"{count} draws cannot place the share of exceedances on one side of {claim.allowed:.3g}"
     else:
-        rounding = 1e-9 * abs(sides.lhs)
+        rounding = 1e-9 * abs(found.lhs)
         # Some bounds are equalities on some problems. The solver's error must not tip those.
-        solver = 4 * float(np.nanmean(columns["certificate"])) * max(1.0, abs(sides.lhs))
-        violated = sides.gap + rounding + solver < stdtrit(count - 1, VIOLATION_LEVEL) * sides.gap_se
-        holds = sides.gap > 3 * sides.gap_se + rounding or sides.rhs == math.inf
+        solver = 4 * moments(columns["certificate"]).mean * max(1.0, abs(found.lhs))
+        violated = found.gap + rounding + solver < stdtrit(count - 1, VIOLATION_LEVEL) * found.gap_se
+        holds = found.gap > 3 * found.gap_se + rounding or found.rhs == math.inf
         heavy = tail_note(population.loss_moments) if finite <= 2 else ""
         doubt = heavy or "the gap is not positive by three standard errors"
 
@@ -88,16 +130,16 @@ def judge(
         f"{failed} draws failed" if failed else f"under {FEWEST_DRAWS} draws" if count < FEWEST_DRAWS else ""
     )
     if violated and not unsure:
-        return replace(sides, verdict="violated", reason=f"significant at the level {VIOLATION_LEVEL:g}")
+        return replace(found, verdict="violated", reason=f"significant at the level {VIOLATION_LEVEL:g}")
     if claim.limits and not (unsure and claim.right):
         trivial = population.zero_risk - (population.reference_risk if claim.limits == "excess" else 0)
-        if sides.rhs >= trivial:
-            return replace(sides, verdict="vacuous", reason=f"p = 0 achieves {trivial:.4g}")
-    return sides if holds and not unsure else replace(sides, verdict="inconclusive", reason=unsure or doubt)
+        if found.rhs >= trivial:
+            return replace(found, verdict="vacuous", reason=f"p = 0 achieves {trivial:.4g}")
+    return found if holds and not unsure else replace(found, verdict="inconclusive", reason=unsure or doubt)
 
 
-def _sides(left: Array, right: Array, finite: float) -> Judgement:
-    lhs, rhs, gap = moments(left, finite), moments(right, finite), moments(right - left, finite)
+def _estimates(each: Sides, finite: float) -> Judgement:
+    lhs, rhs, gap = (moments(values, finite) for values in (*each, each.less(each.left)))
     return Judgement("holds", lhs=lhs.mean, rhs=rhs.mean, rhs_se=rhs.se, gap=gap.mean, gap_se=gap.se)
 
 

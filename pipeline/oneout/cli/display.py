@@ -66,7 +66,8 @@ def show_status(status: Status, folder: RunFolder) -> None:
     layout, total = status.layout, status.total
     shard = f", shard {layout.shard[0]}/{layout.shard[1]}" if layout.shard[1] > 1 else ""
     running = folder.in_use()
-    state = "running" if running else "incomplete" if total.missing or total.failed else "complete"
+    ended = "incomplete" if total.missing or total.failed else "stale" if status.corrections else "complete"
+    state = "running" if running else ended
     say(
         f"\n{one_line(layout.name)}{shard}: {state}. Draws over all cells: "
         f"{total.done:,} done, {total.failed:,} failed, {total.missing:,} missing."
@@ -74,18 +75,22 @@ def show_status(status: Status, folder: RunFolder) -> None:
     rows = [[f"{count:,}" for count in (n, t.done, t.failed, t.missing)] for n, t in status.by_n.items()]
     show_table(["n", "done", "failed", "missing"], rows, labels=0)
     if status.damaged:
-        say(f"\n{status.damaged} stored blocks fail their checksums; their draws count as missing.")
+        say(f"\n{status.damaged} stored parts fail their checksums; their lost draws count as missing.")
+    if status.corrections:
+        say(f"\n{total.stale:,} draws and {status.stale_constants:,} constants are stale. Since corrected:")
+        for correction in sorted(status.corrections, key=lambda correction: correction.revision):
+            say(f"  {correction.what}")
     for reason, count in status.reasons.most_common(5):
         arguments = ", ".join(f"{name}={value!r}" for name, value in status.examples[reason].items())
         say(f"\n{count:,} failed: {one_line(reason)}")
         say(f"  oneout.replay({str(folder.path)!r}, {arguments}).measurements")
     if len(status.reasons) > 5:
         say(f"… and {len(status.reasons) - 5:,} other reasons.")
-    if total.missing and not running:
+    if (total.missing or status.corrections) and not running:
         option = f" --shard {layout.shard[0]}/{layout.shard[1]}" if shard else ""
         say(
-            f"\nTo compute the rest: oneout run {shlex.quote(str(folder.study))} "
-            f"--out {shlex.quote(str(folder.path))}{option}"
+            f"\nTo compute {'the rest' if total.missing else 'them again'}: "
+            f"oneout run {shlex.quote(str(folder.study))} --out {shlex.quote(str(folder.path))}{option}"
         )
     elif total.failed and not running:
         say("\nNothing is missing. Another run would try the failed draws again.")

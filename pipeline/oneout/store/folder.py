@@ -11,7 +11,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,7 @@ from oneout.store.parts import (
     Origin,
     Sheet,
     Strides,
+    in_memory,
     listed_failures,
     successes,
 )
@@ -81,7 +81,7 @@ def _entries(block: Block) -> Iterator[Entry]:
                 for (column, reason), each in gaps[cell].items()
                 if column in block.columns and len(shared := np.intersect1d(each, draws))
             ]
-            read = partial(values[:, here].take, axis=0)
+            read = in_memory(values[:, here])
             yield Sheet(cell, block.columns, Strides.of(draws), corrections.REVISION, read, own)
     yield from failures
 

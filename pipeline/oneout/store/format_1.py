@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -41,8 +42,9 @@ class Chunks:
     def get(self, part: Path, number: int) -> Array:
         if (values := self._kept.get((part, number))) is None:
             values = _chunk(part, number)
-            while self._kept and self._size + values.nbytes > _CACHE_BYTES:
-                self._size -= self._kept.popitem()[1].nbytes
+            with suppress(KeyError):  # nothing is left to drop
+                while self._size + values.nbytes > _CACHE_BYTES:
+                    self._size -= self._kept.popitem()[1].nbytes
             self._kept[part, number] = values
             self._size += values.nbytes
         return values

@@ -54,7 +54,7 @@ class Holdings:
             positions = self._locate(entry.strides.draws())
             if (kept := positions != ABSENT).any():
                 self._placed.append(_Placed(entry, kept, positions[kept]))
-        sheets = [_Placed(entry, *rest) for entry, *rest in self._placed[::-1] if isinstance(entry, Sheet)]
+        sheets = [_Placed(e, kept, at) for e, kept, at in reversed(self._placed) if isinstance(e, Sheet)]
         self._sheets = sorted(sheets, key=lambda each: each.entry.revision)  # the last one counts
 
     def _locate(self, draws: Indices) -> NDArray[np.int32]:
@@ -83,8 +83,9 @@ class Holdings:
         matches: dict[Columns, tuple[Indices, list[int]]] = {}
         for sheet, kept, positions in self._sheets:
             if sheet.columns not in matches:
+                shared = [column for column in columns if column in sheet.columns]
                 rows = np.flatnonzero([column in sheet.columns for column in columns])
-                matches[sheet.columns] = rows[:, None], [sheet.columns.index(columns[row]) for row in rows]
+                matches[sheet.columns] = rows[:, None], list(map(sheet.columns.index, shared))
             rows, sources = matches[sheet.columns]
             if sources:
                 values[rows, positions] = sheet.read(sources)[:, kept]
@@ -92,7 +93,7 @@ class Holdings:
 
     def gaps(self) -> dict[tuple[str, str], Indices]:
         """(column, reason) → positions in `draws`."""
-        found = {}
+        found: dict[tuple[str, str], Indices] = {}
         for column in sorted({gap.column for sheet, _, _ in self._sheets for gap in sheet.gaps}):
             reasons = _Reasons(len(self.draws))
             for sheet, _, positions in self._sheets:

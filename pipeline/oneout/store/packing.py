@@ -21,7 +21,7 @@ from oneout.store import format_2
 from oneout.store.folder import SHEET_DRAWS, RunFolder
 from oneout.store.holdings import ABSENT, Holdings, counting_facts
 from oneout.store.listing import Opener, by_cell, is_format_1, stored_bytes
-from oneout.store.parts import Entry, Failure, Gap, Moved, Part, Sheet, Strides
+from oneout.store.parts import Entry, Failure, Gap, Moved, Part, Sheet, Strides, in_memory
 
 FULL_BYTES = 64 * 2**20  # a part of this size is left alone; a packer holds less than twice as much
 LOOSE_PARTS = 32  # new parts of a sample that make packing worth a task
@@ -71,7 +71,7 @@ def _counting(cell: str, entries: Sequence[Entry]) -> Iterator[Entry]:
                     for (column, reason), at in gaps.items()
                     if column in columns and here[at].any()
                 ]
-                read = partial(values[:, here].take, axis=0)
+                read = in_memory(values[:, here])
                 yield Sheet(cell, columns, Strides.of(draws[here]), revision, read, own)
         for reason, at in holdings.failures().items():
             yield Failure(cell, reason, Strides.of(draws[at]))

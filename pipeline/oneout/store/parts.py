@@ -81,6 +81,11 @@ class Sheet:
     gaps: Sequence[Gap] = ()
 
 
+def in_memory(values: Array) -> Callable[[Sequence[int]], Array]:
+    """A sheet's `read`, from values[column, draw]."""
+    return lambda positions: values[list(positions)]
+
+
 class Failure(NamedTuple):
     cell: str
     reason: str

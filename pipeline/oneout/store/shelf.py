@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oneout import corrections
 from oneout.arrays import Array, Indices
 from oneout.corrections import Correction
 from oneout.layout import POPULATION, Layout
 from oneout.store.holdings import ABSENT, Holdings, counting_facts
 from oneout.store.listing import Opener, by_cell
-from oneout.store.parts import FAILED, Columns, Damaged, Facts, Moved
+from oneout.store.parts import FAILED, Columns, Damaged, Facts, Moved, Sheet
 from oneout.store.staleness import Reach, spectrum_key
 
 SAMPLE = ""  # in place of a cell, for facts about the problem itself
+MOST_BYTES = 64 * 2**20  # of columns that are held together
 
 
 class Lack(NamedTuple):
@@ -37,6 +39,7 @@ class State:
     failed: dict[int, str]
     lacking: list[Lack] = field(default_factory=list)  # `todo` in groups; empty while facts are `unknown`
     stale: int = 0
+    stale_facts: int = 0  # the spectrum counts with each cell of its sample
     unmended: dict[int, str] = field(default_factory=dict)  # stale, and failed when computed again
     corrections: frozenset[Correction] = frozenset()  # those that its stale draws and facts await
     gaps: dict[tuple[str, str], int] = field(default_factory=dict)  # (column, reason) → draws
@@ -46,8 +49,8 @@ class State:
         return len(self.todo) - self.stale - len(self.failed)
 
 
-def _after(revision: int, corrections: Sequence[Correction]) -> list[Correction]:
-    return [correction for correction in corrections if correction.revision > revision]
+def _after(revision: int, reaching: Sequence[Correction]) -> list[Correction]:
+    return [correction for correction in reaching if correction.revision > revision]
 
 
 class Shelf:
@@ -69,6 +72,12 @@ class Shelf:
         self.facts, self._fact_revisions, self._fact_failures = facts, revisions, failures
         self.damaged = [part.path for part in parts if part.damage]
         self._entries = by_cell(parts)
+        self.is_old = any(  # whether anything can be stale
+            isinstance(entry, Sheet) and entry.revision < corrections.REVISION
+            for part in parts
+            for entry in part.entries
+        )
+        self._last: dict[str, Holdings] = {}
 
     @property
     def cells(self) -> list[str]:
@@ -88,6 +97,10 @@ class Shelf:
     def spectrum(self) -> dict[str, Any] | None:
         return self.facts[SAMPLE].get(self.spectrum_key)
 
+    @property
+    def spectrum_is_stale(self) -> bool:
+        return bool(self._stale_facts(SAMPLE))
+
     def _reach(self, cell: str) -> Reach:
         if cell not in self._reaches:
             self._reaches[cell] = Reach(self.layout, self.sample, self.cells if cell == SAMPLE else [cell])
@@ -96,7 +109,7 @@ class Shelf:
     def _fact_keys(self, cell: str) -> list[str]:
         return [self.spectrum_key] if cell == SAMPLE else [POPULATION, *(k for _, k in self.layout.bounds)]
 
-    def stale_facts(self, cell: str) -> dict[str, list[Correction]]:
+    def _stale_facts(self, cell: str) -> dict[str, list[Correction]]:
         """key → the corrections that it awaits."""
         facts, reach = self.facts[cell], self._reach(cell)
         awaited = {
@@ -104,11 +117,11 @@ class Shelf:
             for key in self._fact_keys(cell)
             if key in facts
         }
-        return {key: corrections for key, corrections in awaited.items() if corrections}
+        return {key: each for key, each in awaited.items() if each}
 
     def unknown(self, cell: str) -> list[str]:
         """The keys of the facts that must be found, of a cell or of `SAMPLE`: they are missing or stale."""
-        stale = self.stale_facts(cell)
+        stale = self._stale_facts(cell)
         return [key for key in self._fact_keys(cell) if key not in self.facts[cell] or key in stale]
 
     # Draws
@@ -122,11 +135,13 @@ class Shelf:
                 needed |= dict.fromkeys(columns, reach.sides(key, claim["kind"]))
         return needed
 
-    def columns(self, cell: str) -> list[str]:
-        return list(self._needed(cell))
-
     def _holdings(self, cell: str) -> Holdings:
-        return Holdings(self._entries.get(cell, ()), self.draws)
+        """Those of the last cell are kept, since its columns may be read one by one."""
+        if (holdings := self._last.get(cell)) is None:
+            self._last = {}
+            holdings = Holdings(self._entries.get(cell, ()), self.draws)
+            self._last = {cell: holdings}
+        return holdings
 
     def state(self, cell: str) -> State:
         draws, unknown = self.draws, self.unknown(cell)
@@ -134,7 +149,8 @@ class Shelf:
         if any(key not in self.facts[cell] for key in unknown):
             return State(0, draws, dict.fromkeys(draws.tolist(), obstacle) if obstacle else {})
         holdings, needed = self._holdings(cell), self._needed(cell)
-        awaited = {correction for each in self.stale_facts(cell).values() for correction in each}
+        stale_facts = self._stale_facts(cell) | self._stale_facts(SAMPLE)
+        awaited = {correction for each in stale_facts.values() for correction in each}
         revisions = holdings.revisions()
         never = tuple(needed.keys() - {column for group in revisions for column in group})
         revisions[never] = np.full(len(draws), ABSENT, np.int16)
@@ -145,13 +161,13 @@ class Shelf:
             alike = defaultdict(list)
             for column in filter(needed.__contains__, group):
                 alike[tuple(needed[column])].append(column)
-            for corrections, columns in alike.items():
-                if (mask := held < max((each.revision for each in corrections), default=0)).any():
+            for reaching, columns in alike.items():
+                if (mask := held < max((each.revision for each in reaching), default=0)).any():
                     masks.append((columns, mask))
                     wanted |= mask
                     absent |= held == ABSENT
                     if len(present := held[held != ABSENT]):
-                        awaited.update(_after(int(present.min()), corrections))
+                        awaited.update(_after(int(present.min()), reaching))
         stale = wanted & ~absent
 
         failures = {obstacle: np.flatnonzero(wanted)} if obstacle else holdings.failures()
@@ -166,6 +182,7 @@ class Shelf:
             failed=reasons(absent),
             lacking=[] if unknown else _grouped(masks, list(needed), draws, wanted),
             stale=int(stale.sum()),
+            stale_facts=len(stale_facts),
             unmended=reasons(stale),
             corrections=frozenset(awaited),
             gaps={key: len(at) for key, at in holdings.gaps().items() if key[0] in needed},
@@ -183,17 +200,28 @@ class Shelf:
                 self._opener = Opener(verify=True)
                 self._load()
 
-    def each_cell(self) -> Iterator[tuple[str, dict[str, Array]]]:
-        for cell in self.cells:
-            columns = self.columns(cell)
-            yield cell, dict(zip(columns, self.values(cell, columns), strict=True))
+    def columns(self, cell: str) -> Mapping[str, Array]:
+        """Those of a finished draw, on `draws`. They are read together, unless they are too long for that."""
+        names = list(self._needed(cell))
+        if 8 * len(names) * len(self.draws) > MOST_BYTES:
+            return _Unread(names, lambda name: self.values(cell, [name])[0])
+        return dict(zip(names, self.values(cell, names), strict=True))
 
-    def gather(self, cells: Sequence[str], columns: Sequence[str]) -> Array:
-        """values[cell, column, draw], NaN where nothing sound is stored, and at other shards' draws."""
-        values = np.full((len(cells), len(columns), self.layout.draws[self.sample]), np.nan)
-        for row, cell in zip(values, cells, strict=True):
-            row[:, self.draws] = self.values(cell, columns)
-        return values
+
+class _Unread(Mapping[str, Array]):
+    """Reads a column each time that it is asked for."""
+
+    def __init__(self, names: list[str], read: Callable[[str], Array]) -> None:
+        self._names, self._read = names, read
+
+    def __getitem__(self, name: str) -> Array:
+        return self._read(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def _grouped(
