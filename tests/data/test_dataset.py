@@ -110,7 +110,6 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant():
     frame = pd.read_csv(path).assign(share_total=1.0)
     constant = built(grid, x=frame[["dose", "share_total"]], y=frame["response"])
     np.testing.assert_allclose(rounded.law.nodes, constant.law.nodes, rtol=1e-12)
-    assert rounded.has_rounding_column and not constant.has_rounding_column
     assert "'share_total' varies only by rounding" in rounded.notices[0]
 
 

@@ -2,18 +2,23 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 import numpy as np
 
-from oneout.arrays import Array
+from oneout.arrays import Array, Mask
 from oneout.data.cells import Mark, advice, counted, listing, number, quoted
 from oneout.errors import Refused
 
 Class = str | float
 Positive = str | float | bool | None
+
+# A column whose range is within this share of its size is constant up to rounding: a sum of many terms, or a
+# number saved with 15 digits, is off by a few dozen units in the last place.
+ROUNDING = 64 * float(np.finfo(float).eps)
+SINGLE_ROUNDING = 8 * float(np.finfo(np.float32).eps)  # the same in float32, but real data can vary as little
 
 TRUTH = {True: ("true", "yes", "t", "y"), False: ("false", "no", "f", "n")}
 
@@ -29,6 +34,31 @@ class Observations:
     why_no_values: str
     why_no_labels: str
     notices: tuple[str, ...]
+
+    def _vary_within(self, share: float) -> Mask:
+        """The columns that are not constant, but whose range is at most this share of their size."""
+        spread = np.ptp(self.x, axis=0)
+        return (spread > 0) & (spread <= share * np.abs(self.x).max(axis=0))
+
+    @property
+    def vary_by_rounding(self) -> Mask:
+        return self._vary_within(ROUNDING)
+
+    def standardized(self) -> Array:
+        """Each column with mean 0 and variance 1; or zero, if it is constant up to rounding."""
+        varies = (np.ptp(self.x, axis=0) > 0) & ~self.vary_by_rounding
+        return varies * (self.x - self.x.mean(axis=0)) / np.where(varies, self.x.std(axis=0), 1)
+
+    def scaling_notices(self) -> Iterator[str]:
+        constant = self.vary_by_rounding
+        for j in np.flatnonzero(self._vary_within(SINGLE_ROUNDING)):
+            if constant[j]:
+                yield f"The feature {self.features[j]!r} varies only by rounding, and is taken as constant."
+            else:
+                yield (
+                    f"The feature {self.features[j]!r} varies only in its seventh digit or later, and "
+                    "standardising magnifies that. If it is rounding, leave the column out."
+                )
 
 
 def from_arrays(x: Array, y: np.ndarray, missing: str, positive: Positive) -> Observations:

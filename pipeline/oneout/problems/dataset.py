@@ -1,14 +1,13 @@
 """The rows of a table as the population."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import InstanceOf
 
-from oneout.arrays import Array, Indices, Mask
+from oneout.arrays import Array, Indices
 from oneout.data import Observations, from_arrays, read_table
 from oneout.files import Attachment
 from oneout.model.kernels import Kernel
@@ -19,11 +18,6 @@ from oneout.problems.parameters import Conflict, KernelParameters
 from oneout.problems.sample import Sample, Streams
 from oneout.problems.sources import ColumnName, ColumnNames, DataFile, FeatureArray, TargetArray
 from oneout.spelling import printable
-
-# A column whose range is within this share of its size is constant up to rounding: a sum of many terms, or a
-# number saved with 15 digits, is off by a few dozen units in the last place.
-_ROUNDING = 64 * np.finfo(float).eps
-_SINGLE_ROUNDING = 8 * float(np.finfo(np.float32).eps)  # the same in float32, but real data vary as little
 
 _FILE_KEYS = ("path", "target", "features", "decimal")
 
@@ -66,22 +60,9 @@ class Dataset(Finite, KernelParameters):
             decimal=self.decimal,
         )
 
-    def _vary_within(self, share: float) -> Mask:
-        """The columns that are not constant, but whose range is at most this share of their size."""
-        spread = np.ptp(self.table.x, axis=0)
-        return (spread > 0) & (spread <= share * np.abs(self.table.x).max(axis=0))
-
-    @property
-    def has_rounding_column(self) -> bool:
-        """Whether a column that varies by rounding alone is standardised to zero."""
-        return self.standardize and bool(self._vary_within(_ROUNDING).any())
-
     @cached_property
     def law(self) -> Law:
-        x = self.table.x
-        if self.standardize:
-            varies = (np.ptp(x, axis=0) > 0) & ~self._vary_within(_ROUNDING)
-            x = varies * (x - x.mean(axis=0)) / np.where(varies, x.std(axis=0), 1)
+        x = self.table.standardized() if self.standardize else self.table.x
         outputs: dict[Task, Array | None] = {
             "regression": self.table.values,
             "classification": self.table.labels,
@@ -101,23 +82,8 @@ class Dataset(Finite, KernelParameters):
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return (*self.table.notices, *self._scale_notices(), *self.kernel_notices, self._sampling_notice)
-
-    def _scale_notices(self) -> Iterator[str]:
-        columns = zip(
-            self.table.features,
-            self._vary_within(_ROUNDING),
-            self._vary_within(_SINGLE_ROUNDING),
-            strict=True,
-        )
-        for name, constant, doubtful in columns if self.standardize else ():
-            if constant:
-                yield f"The feature {name!r} varies only by rounding, and is taken as constant."
-            elif doubtful:
-                yield (
-                    f"The feature {name!r} varies only in its seventh digit or later, and standardising "
-                    "magnifies that. If it is rounding, leave the column out."
-                )
+        scaling = self.table.scaling_notices() if self.standardize else ()
+        return (*self.table.notices, *scaling, *self.kernel_notices, self._sampling_notice)
 
     @property
     def _sampling_notice(self) -> str:
