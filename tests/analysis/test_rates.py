@@ -8,6 +8,7 @@ import xarray as xr
 import oneout
 from analysis.made_up import N, summary_of
 from oneout.analysis.moments import moments
+from oneout.analysis.upgrade import upgraded
 from oneout.cli import display
 
 
@@ -224,3 +225,37 @@ def test_the_terminal_shows_each_slope_within_80_columns(atoms, capsys):
 def test_the_command_line_starts_without_the_heavy_packages():
     code = "import sys, oneout.cli; print({'numba', 'dask', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("c", "source", "noise", "slope"),
+    [
+        (np.inf, 0.6, 0.0, -3.0),
+        (N**1.0, 0.6, 0.0, -1.2),
+        (N**1.0, 2.0, 0.0, -2.0),
+        (N**1.0, 0.6, 0.25, -0.6),
+        (N**1.0, 0.6, 1 / N, -1.2),
+        (np.inf, 0.6, 0.25, 0.0),
+    ],
+)
+def test_source_and_capacity(c, source, noise, slope):
+    known = {"traits": "quadratic", "spectral_decay": 2.5, "space_dimension": 4096}
+    rate = fitted(summary_of(1 / N, c=c, source_exponent=source, reference_risk=noise, **known))
+    assert (rate.predicted_slope.item(), rate.predicted_kind) == (pytest.approx(slope), "rate")
+
+
+@pytest.mark.parametrize(
+    ("problem", "predicted"),
+    [({"noise": 0.3}, True), ({"noise": "1/n"}, False), ({"dimension": "n/2"}, False)],
+)
+def test_a_problem_that_drifts_with_n_gets_no_prediction(run, problem, predicted):
+    summary = run({"name": "linear"} | problem, {"loss": "squared", "c_n": "n", "n": [8, 16]}, draws=2)
+    assert np.isfinite(fitted(summary).predicted_slope.item()) == predicted
+
+
+def test_a_summary_of_format_1_gets_the_traits_that_a_run_now_stores(run):
+    problem = {"name": "linear", "labels": ["sign", "sigmoid"], "margin": [0, 0.1], "noise": [0, 0.5]}
+    grid = {"loss": ["absolute", "hinge", "logistic"], "c_n": 1, "n": 4}
+    summary = run(problem, grid, draws=1, bounds=[])
+    assert len(set(summary.traits.values.ravel().tolist())) >= 6
+    assert (upgraded(summary.drop_vars("traits")).traits == summary.traits).all()

@@ -1,0 +1,175 @@
+"""A study's own quantities, and the draw that they see."""
+
+import numpy as np
+import pytest
+
+import oneout
+
+MINE = """
+import sys
+
+import numpy as np
+
+
+def miss(draw):
+    return (draw.fit.loo_error - draw.risk) ** 2
+
+
+def moody(draw):
+    return 1 / int(draw.y[0] > 0)
+
+
+def wordy(draw):
+    return "many"
+
+
+def whole(draw):
+    return draw.y
+
+
+def leaving(draw):
+    sys.exit()
+
+
+def vandal(draw):
+    draw.x[:], draw.y[:] = 0, 0
+    return np.float32(1)
+
+
+def two(draw, more):
+    return 0
+
+
+def risk(draw):
+    return 0
+"""
+SPLINE = {"name": "periodic_spline"}
+GRID = {"loss": ["squared", "hinge"], "c_n": ["sqrt(n)", "n"], "n": [9, 14]}
+CELL = {"loss": "squared", "s": 2, "c_n": "n", "n": 14}
+
+
+@pytest.fixture
+def mine(tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    return lambda *names: [f"{tmp_path / 'mine.py'}:{name}" for name in names]
+
+
+def ridge(gram, y, weight):
+    return np.linalg.solve(gram + np.eye(len(y)) / weight, y)
+
+
+def test_gcv_and_k_fold_are_the_textbook_ones(run, tmp_path):
+    run(SPLINE, GRID, quantities=["GCV", "kfold:4", "kfold:n"], bounds=[])
+    draws, draw = oneout.open_draws(tmp_path / "run").load(), oneout.replay(tmp_path / "run", 1, **CELL)
+    found, gram, y = draws.sel(CELL).sel(draw=1), draw.gram, draw.y
+    hat = gram @ np.linalg.inv(gram + np.eye(14))
+    assert found.gcv == pytest.approx(np.mean((y - hat @ y) ** 2) / (1 - hat.trace() / 14) ** 2)
+    errors = []
+    for block in (range(4), range(4, 8), range(8, 11), range(11, 14)):
+        rest = np.setdiff1d(np.arange(14), block)
+        errors += list(gram[np.ix_(block, rest)] @ ridge(gram[np.ix_(rest, rest)], y[rest], 1.0) - y[block])
+    assert found.kfold_4 == pytest.approx(np.mean(np.square(errors)))
+    assert draws.kfold_n.equals(draws.loo_error.rename("kfold_n"))
+    assert draws.gcv.sel(loss="hinge").isnull().all() and draws.kfold_4.sel(loss="hinge", s=1).notnull().all()
+    assert draw.measurements["kfold_4"] == found.kfold_4
+
+
+@pytest.mark.parametrize("loss", ["squared", "hinge"])
+def test_a_refit_keeps_the_weight(run, tmp_path, loss):
+    run(SPLINE, GRID | {"loss": loss}, bounds=[], draws=1)
+    draw = oneout.replay(tmp_path / "run", 0, c_n="sqrt(n)", n=9)
+    held_out = [draw.refit(np.arange(9) != k).predict(draw.x[k])[0] for k in range(9)]
+    assert held_out == pytest.approx(draw.fit.loo_predictions, abs=1e-6)
+    assert draw.predict(draw.x.ravel()) == pytest.approx(draw.fit.predictions, abs=1e-6)
+    shorter = draw.refit(slice(-1))
+    assert (shorter.n, shorter.c) == (8, pytest.approx(8 / 3))
+    assert shorter.risk == pytest.approx(draw.measurements["fold_risk"], rel=1e-5)
+    assert draw.risk == draw.measurements["risk"]
+    for rows in ([], [9], [0.5], [[0, 1]]):
+        with pytest.raises(oneout.Refused, match="refit needs"):
+            draw.refit(rows)
+
+
+def test_the_minimiser_in_a_ball_is_refitted_at_its_radius(run, tmp_path):
+    summary = run(
+        {"name": "linear"}, {"loss": "squared", "radius": 0.3, "n": 12}, quantities="kfold:3", bounds=[]
+    )
+    half = oneout.replay(tmp_path / "run", 0).refit(range(6))
+    assert np.linalg.norm(half.predict(np.eye(5))) == pytest.approx(0.3)
+    assert summary.kfold_3_mean.item() > summary.train_error_mean.item()
+
+
+def test_a_failing_quantity_loses_nothing_else(run, mine, tmp_path, client):
+    names = ["vandal", "moody", "wordy", "whole", "leaving", "miss"]
+    summary = run(SPLINE, GRID, quantities=mine(*names), draws=6, bounds=[]).sel(CELL)
+    study = {"seed": 1, "draws": 6, "bounds": [], "problem": SPLINE, "grid": GRID}
+    oneout.run(study, tmp_path / "plain", client=client)
+    draws, plain = (oneout.open_draws(tmp_path / name).load() for name in ("run", "plain"))
+    assert draws[list(plain)].equals(plain)
+    assert summary.draws_done == 6 and summary.draws_failed == 0
+    assert 0 < draws.moody.sel(CELL).count() < 6 and summary.moody_mean == 1
+    for reason in ("moody", "ZeroDivisionError", "'many', not a number", "shape (14,)", "SystemExit"):
+        assert reason in summary.note.item()
+    assert (
+        "ZeroDivisionError"
+        in oneout.fit_rates(tmp_path / "run", "moody").reason.sel(loss="squared", s=2, c_n="n").item()
+    )
+
+
+def test_a_new_quantity_is_all_that_a_second_run_computes(run, mine, tmp_path, monkeypatch):
+    before = run(SPLINE, GRID)
+    monkeypatch.setattr("oneout.experiment.estimators.penalised.solve", None)  # K-fold needs no folds
+    after = run(SPLINE, GRID, quantities="kfold:3")
+    assert (after.draws_done == before.draws_done).all()
+    assert after.loo_error_mean.equals(before.loo_error_mean) and after.kfold_3_mean.sel(CELL) > 0
+    monkeypatch.undo()
+    run(SPLINE, GRID, quantities=mine("miss"))
+    draws = oneout.open_draws(tmp_path / "run").sel(CELL)
+    assert draws.miss.values == pytest.approx((draws.loo_error - draws.risk).values ** 2)
+    (tmp_path / "mine.py").write_text("def miss(draw):\n    return draw.n\n")
+    assert run(SPLINE, GRID, quantities=mine("miss")).miss_mean.sel(CELL) == 14
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("gvc", "Did you mean 'gcv'"),
+        ("kfold:10", "from 2 to the smallest n, 9"),
+        ("kfold", "K is missing"),
+        ("kfold:2.5", "whole number"),
+        (":two", "a function of one argument"),
+        (":np", "a function of one argument"),
+        (":risk", "already use the name risk"),
+        (":mis", "Did you mean 'miss'"),
+    ],
+)
+def test_bad_quantities_are_refused_before_any_work(run, mine, tmp_path, entry, message):
+    with pytest.raises(oneout.Refused, match=f"quantities: .*{message}"):
+        run(SPLINE, GRID, quantities=mine(entry[1:]) if entry[0] == ":" else entry)
+    assert not (tmp_path / "run").exists()
+
+
+def test_gcv_needs_the_squared_loss(run):
+    with pytest.raises(oneout.Refused, match="gcv is for the squared loss"):
+        run(SPLINE, GRID | {"loss": "hinge"}, quantities="gcv")
+
+
+@pytest.mark.parametrize("n", [4, 9])
+def test_no_ridge_is_least_squares_of_least_norm(run, tmp_path, n):
+    problem = {"name": "linear", "dimension": 6, "labels": "sign"}
+    summary = run(problem, {"loss": ["hinge", "squared"], "c_n": "inf", "n": n}, quantities="gcv")
+    assert summary.draws_done.sum() == 8 and not (summary.bound_verdict == "violated").any()
+    draw = oneout.replay(tmp_path / "run", 0, loss="squared")
+    w = np.linalg.pinv(draw.x) @ draw.y
+    assert draw.predict(np.eye(6)) == pytest.approx(w)
+    assert draw.measurements["excess_risk"] == pytest.approx(np.sum((w - np.eye(6)[0]) ** 2), rel=1e-3)
+    assert draw.measurements["norm_squared"] == pytest.approx(w @ w)
+    if n > 6:
+        assert draw.measurements["gcv"] == pytest.approx(draw.fit.train_error / (1 - 6 / n) ** 2)
+
+
+def test_a_hard_margin_study_that_also_lists_squared_completes(run, capsys):
+    problem = {"name": "cube", "dimension": 1, "labels": "sign", "margin": 0.05}
+    summary = run(problem, {"loss": ["hinge", "squared"], "c_n": ["inf", "n"], "n": 40}, draws=2)
+    assert summary.draws_done.sum() == summary.draws_asked.sum() == 6
+    assert "study of its own" in capsys.readouterr().err
