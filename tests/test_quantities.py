@@ -108,7 +108,14 @@ def test_a_failing_quantity_loses_nothing_else(run, mine, tmp_path, client):
     assert draws[list(plain)].equals(plain)
     assert summary.draws_done == 6 and summary.draws_failed == 0
     assert 0 < draws.moody.sel(CELL).count() < 6 and summary.moody_mean == 1
-    for reason in ("moody", "ZeroDivisionError", "'many', not a number", "shape (14,)", "SystemExit"):
+    for reason in (
+        "read-only",
+        "moody",
+        "ZeroDivisionError",
+        "'many', not a number",
+        "shape (14,)",
+        "SystemExit",
+    ):
         assert reason in summary.note.item()
     assert (
         "ZeroDivisionError"

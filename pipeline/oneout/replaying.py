@@ -10,6 +10,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from oneout.arrays import Array
 from oneout.errors import Refused, suggest
 from oneout.experiment.draw import Draw
 from oneout.experiment.training import TrainingSet
@@ -27,6 +28,9 @@ class Replayed(Draw):
     """A draw that knows what its study measures. As in the run, BLAS has one thread, for the same bits."""
 
     request: Callable[[], Request] = field(kw_only=True)
+
+    def _guarded(self, values: Array) -> Array:
+        return values.copy()
 
     @cached_property
     def measurements(self) -> dict[str, float]:

@@ -41,17 +41,21 @@ class Draw:
         """The loss, with its `value(p, y)`."""
         return self.cell.loss
 
-    # Copies, since other cells share the sample and a user's function may write to them.
-
     @cached_property
     def x(self) -> Array:
         """The inputs, of shape (n, dimension)."""
-        return self.training.sample.x.copy()
+        return self._guarded(self.training.sample.x)
 
     @cached_property
     def y(self) -> Array:
         """The targets, or the labels ±1."""
-        return self.training.outputs(self.loss).copy()
+        return self._guarded(self.training.outputs(self.loss))
+
+    def _guarded(self, values: Array) -> Array:
+        """Read-only, since other cells and quantities share the sample."""
+        view = values.view()
+        view.flags.writeable = False
+        return view
 
     @cached_property
     def gram(self) -> Array:
@@ -77,7 +81,7 @@ class Draw:
 
     def predict(self, x: ArrayLike) -> Array:
         """The fit's values at points of shape (count, dimension). On a line, a flat array will do."""
-        points, dimension = np.asarray(x, float), self.x.shape[1]
+        points, dimension = np.array(x, float), self.x.shape[1]
         if points.ndim < 2 and dimension in (1, points.size):
             points = points.reshape(-1, dimension)
         if points.shape[1:] != (dimension,):

@@ -104,8 +104,8 @@ class Penalised(Estimator):
 
     def predictor(self, draw: Draw) -> Callable[[Array], Array]:
         """A refit, as in K-fold, is spared its folds."""
-        design = draw.training.design
-        alpha = draw.fit.alpha if draw.on_path else fit_only(design, draw.y, draw.loss, draw.c / draw.n)
+        design, y = draw.training.design, draw.training.outputs(draw.loss)
+        alpha = draw.fit.alpha if draw.on_path else fit_only(design, y, draw.loss, draw.c / draw.n)
         return lambda x: design.at(x)(alpha)
 
     def gram(self, training: TrainingSet) -> Array:
