@@ -6,7 +6,7 @@ than its stated error, and never change a row that has been released.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 SPECTRUM = "spectrum"  # in `Correction.facts`: the eigenvalues, D_λ and M_λ
@@ -25,6 +25,8 @@ class CellDescription:
     n: int
     c: float | None  # the value of c_n; None in a radius study
     radius: float | None
+    # A file of the stored study, by the path in `parameters`. If it raises OSError, the cell is affected.
+    read: Callable[[str], bytes] = field(default=lambda path: b"", compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from itertools import pairwise
 import cvxpy as cp
 import numpy as np
 import pytest
+from plain import fitted
 from scipy import integrate, stats
 
 from oneout.files import Attachment
@@ -13,7 +14,6 @@ from oneout.model.losses import LOSSES, make_loss
 from oneout.problems import PROBLEMS, Streams
 from oneout.problems.noise import NOISES, expected_loss
 from oneout.problems.optimum import regularised_risk
-from oneout.solver import Design, fit_only
 
 TABLE = Attachment("t.csv", b"a,b,y\n0,1,1\n0,1,-1\n0,1,1\n1,0,-1\n2,2,1\n3,1,-1\n")
 CASES = {
@@ -54,26 +54,26 @@ def assert_is_mean_of(value, values):
 
 
 def test_risks_match_a_large_sample(problem, large):
-    small = problem.sample(30, Streams.of(0, 30, 0))
-    design = Design.from_kernel(problem.full_kernel, small.x)
-    sections = problem.full_kernel(large.x, small.x)
+    sections = problem.full_kernel(large.x, problem.sample(30, Streams.of(0, 30, 0)).x)
     for loss in EVERY_LOSS:
         if loss.growth >= problem.moments(loss.task) < math.inf:
             continue
-        y, alpha = large.y[loss.task], fit_only(design, small.y[loss.task], loss, 0.1)
-        p, at_nodes = sections @ alpha, problem.at_nodes(small, design, problem.law)(alpha)
-        assert_is_mean_of(problem.law.risk(loss, at_nodes), loss.value(p, y))
-        assert_is_mean_of(
-            problem.law.risk(loss, problem.reference(loss)), loss.value(problem.reference(loss, large), y)
-        )
+        fit, y, facts = fitted(problem, loss, 30, 3), large.y[loss.task], problem.facts(loss)
+        found, best = problem.risks(loss, [fit]), loss.value(problem.reference(loss, large), y)
+        for function, p in enumerate(fit.alpha.T @ sections.T):
+            assert_is_mean_of(found.risk[0, function], loss.value(p, y))
+            assert_is_mean_of(found.excess[0, function], loss.value(p, y) - best)
+        assert_is_mean_of(facts.reference_risk, best)
+        assert_is_mean_of(facts.zero_risk, loss.value(0 * y, y))
         if loss.task == "classification":
-            assert_is_mean_of(problem.law.misclassification(at_nodes, 0), p * y <= 0)
+            assert_is_mean_of(found.misclassification[0], sections @ fit.fit.alpha * y <= 1e-12)
 
 
-def test_no_nearby_prediction_beats_the_reference(problem):
-    same_input = np.unique(problem.law.nodes, axis=0, return_inverse=True)[1].ravel()
+def test_no_nearby_prediction_beats_the_reference(problem, large):
+    law = problem.law if problem.support_size < math.inf else problem.law_at(large.x[:500])
+    same_input = np.unique(law.nodes, axis=0, return_inverse=True)[1].ravel()
     for loss in EVERY_LOSS:
-        response, best = problem.law.response(loss.task), problem.reference(loss)
+        response, best = law.response(loss.task), problem.reference(loss, law.sample)
         if loss.growth < problem.moments(loss.task) or problem.moments(loss.task) == math.inf:
             for step in (-0.01, 0.01):
                 change = response.risks(loss, best + step) - response.risks(loss, best)
@@ -92,9 +92,8 @@ def test_spectrum_matches_a_large_sample(problem, large):
     x = large.x[:1200]
     empirical = np.linalg.eigvalsh(problem.full_kernel(x, x) / len(x))[::-1]
     assert problem.spectrum.dimension(0.1) == pytest.approx(np.sum(empirical / (empirical + 0.1)), rel=0.03)
-    features = problem.basis(large.x[:20_000])
-    whitened = np.linalg.solve(problem.covariance + 0.1 * np.eye(features.shape[1]), features.T)
-    leverages = np.einsum("ij,ji->i", features, whitened)
+    spectrum = problem.basis_spectrum
+    leverages = (problem.basis(large.x[:20_000]) @ spectrum.vectors) ** 2 @ (1 / (spectrum.eigenvalues + 0.1))
     assert_is_mean_of(problem.basis_spectrum.dimension(0.1), leverages)
     if problem.kernel_moment(math.inf) < math.inf:
         assert 0.6 < leverages.max() / problem.basis_spectrum.leverage(0.1) <= 1 + 1e-3
@@ -103,9 +102,9 @@ def test_spectrum_matches_a_large_sample(problem, large):
 def test_the_deterministic_statements_on_the_effective_dimension(problem, large):
     sup = problem.kernel_moment(math.inf)
     for lam in (1e-3, 0.1, 10):
-        dimension = problem.basis_spectrum.dimension(lam)
+        dimension = problem.basis_spectrum.dimension_above(lam)
         assert dimension <= min(problem.space_dimension, sup / lam)  # dimension_caps
-        assert dimension <= problem.basis_spectrum.leverage(lam) <= sup / lam * (1 + 1e-9)
+        assert dimension <= problem.basis_spectrum.leverage_above(lam) <= sup / lam * (1 + 1e-9)
         # dimension_feature_tail, with k features kept
         tails = np.cumsum(problem.basis(large.x[:5000])[:, ::-1] ** 2, axis=1)[:, ::-1].max(axis=0)
         assert np.all(dimension <= np.arange(len(tails)) + tails / lam)
@@ -160,29 +159,6 @@ def test_tabulated_noise_risk_matches_adaptive_quadrature(law, loss):
             for a, b in pairwise(cuts)
         )
         assert table(np.array([r]))[0] == pytest.approx(sum(pieces), rel=1e-7)
-
-
-@pytest.mark.parametrize("case", ["periodic", "exponential", "cusp"])
-def test_quadrature_error_is_under_one_percent_of_the_excess(case):
-    problem = PROBLEMS[CASES[case][0]](**CASES[case][1])
-    sample = problem.sample(512, Streams.of(0, 512, 0))
-    design = Design.from_kernel(problem.full_kernel, sample.x)
-    nodes, weights = problem.quadrature(2**15)
-    truth, eta = problem.truth(nodes), 1 / (1 + np.exp(-2 * problem.truth(nodes)))
-    for loss in map(make_loss, ("squared", "hinge", "logistic")):
-        alpha = fit_only(design, sample.y[loss.task], loss, 1.0)
-        p = design.at(nodes)(alpha)
-        if loss.name == "squared":
-            pointwise = (p - truth) ** 2
-        else:
-            best = loss.best_prediction(eta)
-            pointwise = sum(
-                w * (loss.value(p, y) - loss.value(best, y)) for w, y in ((eta, 1), (1 - eta, -1))
-            )
-        excess = problem.law.risk(loss, design.at(problem.law.nodes)(alpha)) - problem.law.risk(
-            loss, problem.reference(loss)
-        )
-        assert excess == pytest.approx(np.average(pointwise, weights=weights), rel=0.01)
 
 
 def test_least_squares_optimum_has_its_closed_form():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
 from oneout.model.losses import Hinge, Loss
 from oneout.problems import Problem, Sample, Streams
-from oneout.problems.law import Law
+from oneout.problems.predictors import Span
 from oneout.solver import Design, Fit, fit_only, solve
 
 
@@ -37,7 +38,7 @@ class TrainingSet:
     def take(self, rows: Indices) -> "TrainingSet":
         """These points alone. Risks are taken on the same test sample."""
         values = {each.name: getattr(self.sample, each.name) for each in fields(self.sample)}
-        taken = {name: value[rows] for name, value in values.items() if isinstance(value, np.ndarray)}
+        taken: dict[str, Any] = {name: v[rows] for name, v in values.items() if isinstance(v, np.ndarray)}
         outputs = {task: y[rows] for task, y in self.sample.y.items()}
         return TrainingSet(self.problem, replace(self.sample, y=outputs, **taken), self.test_streams)
 
@@ -60,14 +61,9 @@ class TrainingSet:
         return self.features.T @ self.features / len(self.features)
 
     @cached_property
-    def law(self) -> Law:
-        """On which true risks are taken."""
-        return self.problem.test_law(self.test_streams)
-
-    @cached_property
-    def at_nodes(self) -> Callable[[Array], Array]:
-        """α ↦ predictions at the law's nodes."""
-        return self.problem.at_nodes(self.sample, self.design, self.law)
+    def span(self) -> Span:
+        """Holds the work on true risks that all fits to this sample share."""
+        return Span(self.sample, self.design, self.test_streams)
 
     def loo_error(self, loss: Loss, c: float) -> float:
         """Z of a machine that need not be in the grid."""

@@ -8,6 +8,7 @@ from oneout.problems.dataset import Dataset
 from oneout.problems.exponential import ExponentialProblem
 from oneout.problems.facts import RiskFacts, Traits
 from oneout.problems.linear import LinearProblem
+from oneout.problems.power_law import PowerLaw
 from oneout.problems.sample import Sample, Streams
 from oneout.problems.splines import CosineSplineProblem, PeriodicSplineProblem
 
@@ -17,6 +18,7 @@ PROBLEMS: dict[str, type[Problem]] = {
     "atoms": Atoms,
     "exponential_kernel": ExponentialProblem,
     "linear": LinearProblem,
+    "power_law": PowerLaw,
     "cube": Cube,
     "dataset": Dataset,
 }

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from oneout.arrays import Array
 from oneout.model.kernels import Delta, Kernel
+from oneout.problems.law import Law
 from oneout.problems.parameters import Count
 from oneout.problems.spectrum import Spectrum
 from oneout.problems.synthetic import Synthetic
@@ -29,8 +30,10 @@ class Atoms(Synthetic):
     def truth(self, x: Array) -> Array:
         return np.full(len(x), self.sup_truth)
 
-    def quadrature(self, size: int) -> tuple[Array, Array]:
-        return np.arange(float(self.count))[:, None], np.ones(self.count)
+    @cached_property
+    def law(self) -> Law:
+        self.check_share(self.sup_truth >= self.margin)
+        return self.law_at(np.arange(float(self.count))[:, None], np.ones(self.count))
 
     @property
     def sup_truth(self) -> float:
@@ -39,9 +42,11 @@ class Atoms(Synthetic):
     def plain_basis(self, x: Array) -> Array:
         return Delta()(x, self.law.nodes)
 
-    @property
-    def comparators(self) -> Array:
-        return self._with_constant(self.truth(self.law.nodes)[:, None])  # by symmetry, a multiple of f*
+    def comparators(self, x: Array) -> Array:
+        return self._with_constant(self.truth(x)[:, None])  # by symmetry, the optimum is a multiple of f*
+
+    def unsearched(self, slopes: Array) -> float:
+        return 0.0
 
     @cached_property
     def spectrum(self) -> Spectrum:

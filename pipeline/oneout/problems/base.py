@@ -1,22 +1,27 @@
 """What a problem is: a kernel, a sampler, and as much as it knows of its population."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
 
 from oneout.arrays import Array
-from oneout.errors import NotApplicable
+from oneout.errors import NotApplicable, or_nan
 from oneout.model.kernels import Kernel, WithIntercept
 from oneout.model.losses import Loss, Task
+from oneout.problems.cubature import EXACT, FINE, Estimate
 from oneout.problems.facts import RiskFacts, Traits
 from oneout.problems.law import Law
+from oneout.problems.memo import Memo
+from oneout.problems.nystrom import Nystrom, outside_span
 from oneout.problems.parameters import Parameters
+from oneout.problems.predictors import Expansions, Integrals, wrong_at
 from oneout.problems.sample import Sample, Streams
-from oneout.problems.spectrum import Spectrum
-from oneout.solver import Design
+from oneout.problems.search import Optimum, Raised, search
+from oneout.problems.spectrum import Modes, Spectrum
+
+_ROUNDING = 1e-13  # of a prediction or a risk of order 1, which is a sum of many rounded terms
 
 
 class Problem(Parameters):
@@ -64,16 +69,11 @@ class Problem(Parameters):
         finite = self.support_size < math.inf
         return Traits(bounded_kernel=finite, bounded_outputs=finite or loss.task == "classification")
 
-    # Risks
+    # The population. By default it is the nodes of `law`, and sums over them are exact.
 
-    def facts(self, loss: Loss) -> RiskFacts:
-        def risk(predictions: Callable[[], Array]) -> float:
-            try:
-                return float(self.law.risk(loss, predictions()))
-            except NotApplicable:
-                return math.nan
-
-        return RiskFacts(risk(lambda: self.reference(loss)), risk(lambda: np.zeros(len(self.law.nodes))))
+    @cached_property
+    def memo(self) -> Memo:
+        return Memo()
 
     @property
     def law(self) -> Law:
@@ -83,17 +83,71 @@ class Problem(Parameters):
     def knows_population(self) -> bool:
         return True
 
-    def test_law(self, streams: Callable[[], Streams]) -> Law:
-        """The law on which one draw's risks are taken."""
-        return self.law
-
-    def at_nodes(self, sample: Sample, design: Design, law: Law) -> Callable[[Array], Array]:
-        """α ↦ predictions at the law's nodes."""
-        return design.at(law.nodes)
+    def mean(self, pointwise: Callable[[Law], Array], tolerance: float, slack: float = 0.0) -> Estimate:
+        """E of a function that is given at any law's nodes, to tolerance·|E| + slack if that can be had."""
+        return Estimate.exact(self.law.average(pointwise(self.law)))
 
     def reference(self, loss: Loss, sample: Sample | None = None) -> Array:
         """The minimiser of E[L | x] at the sample's points, or else at the law's nodes."""
         raise NotApplicable("the problem does not know the law of y given x")
+
+    def least(self, loss: Loss, law: Law) -> Array:
+        """The reference's E[L | x] at the nodes of a law."""
+        response = law.response(loss.task)
+        return law.memo.get(loss, lambda: response.risks(loss, self.reference(loss, law.sample)))
+
+    def reference_risk(self, loss: Loss) -> Estimate:
+        return self.mean(lambda law: self.least(loss, law), EXACT)
+
+    def zero_risk(self, loss: Loss) -> Estimate:
+        return self.mean(lambda law: law.response(loss.task).risks(loss, np.zeros(len(law.nodes))), EXACT)
+
+    def facts(self, loss: Loss) -> RiskFacts:
+        return self.memo.get(loss, lambda: RiskFacts.of(self.reference_risk, self.zero_risk, loss))
+
+    def rounding(self, loss: Loss) -> float:
+        """The excess that rounding alone can make or hide, and to which no integral is refined."""
+        miss = loss.value(np.full(1, _ROUNDING), np.zeros(1)) - loss.value(np.zeros(1), np.zeros(1))
+        return _ROUNDING * self.facts(loss).reference_risk + abs(float(miss[0]))
+
+    # True risks
+
+    def diverges(self, loss: Loss) -> bool:
+        """Whether the tails are too heavy for the loss, which no finite set of nodes would show."""
+        return loss.growth >= self.moments(loss.task) < math.inf
+
+    def risks(self, loss: Loss, fits: Sequence[Expansions]) -> Integrals:
+        """Of one fit, with any companions, from each of several draws at one n."""
+        if self.diverges(loss):
+            return Integrals.constant((len(fits), fits[0].alpha.shape[1]), math.inf)
+        return self.finite_risks(loss, fits)
+
+    def test_law(self, sample: Sample, streams: Callable[[], Streams]) -> Law:
+        """The law on which the risks of fits to this sample are taken."""
+        return self.law
+
+    def finite_risks(self, loss: Loss, fits: Sequence[Expansions]) -> Integrals:
+        try:
+            laws = [fit.span.test_law(self.test_law) for fit in fits]
+        except NotApplicable as reason:
+            return Integrals.constant((len(fits), fits[0].alpha.shape[1]), math.nan, str(reason))
+        if all(law is laws[0] for law in laws):
+            return self.summed(loss, laws[0], fits)
+        return Integrals.joined([self.summed(loss, law, [fit]) for law, fit in zip(laws, fits, strict=True)])
+
+    def summed(self, loss: Loss, law: Law, fits: Sequence[Expansions]) -> Integrals:
+        """Over the nodes of one law, with the reference on the same nodes."""
+        p = np.array([fit.on(law) for fit in fits], order="C")
+        risk, wrong = law.risk(loss, p), np.full(len(fits), math.nan)
+        if np.isnan(risk).any():
+            raise ValueError("the loss gave NaN")
+        if loss.task == "classification":
+            wrong = law.average(wrong_at(law, fits, p))
+        return Integrals(risk, risk - or_nan(lambda: law.average(self.least(loss, law))), wrong)
+
+    def risk_above(self, loss: Loss, predict: Callable[[Array], Array], slack: float) -> float:
+        """The risk of a function of x, plus its error, which should be under `slack` + 0.1% of the excess."""
+        return float(self.law.risk(loss, predict(self.law.nodes)))
 
     # Constants of the bounds
 
@@ -142,53 +196,113 @@ class Problem(Parameters):
         return np.unique(self.law.nodes[self.law.weights > 0][:2048], axis=0)
 
     @cached_property
-    def _nystrom(self) -> tuple[Array, Array]:
-        points = self.landmarks
-        gram = self.plain_kernel(points, points)
-        factor, pivots, rank, _ = lapack.dpstrf(gram, lower=1, tol=1e-12 * gram.diagonal().max())
-        return points[pivots[:rank] - 1], np.tril(factor[:rank, :rank])
+    def _nystrom(self) -> Nystrom:
+        return Nystrom.of(self.plain_kernel, self.landmarks)
 
     def plain_basis(self, x: Array) -> Array:
-        if (features := self.plain_kernel.features(x)) is not None:
-            return features
-        points, factor = self._nystrom
-        return solve_triangular(factor, self.plain_kernel(points, x), lower=True).T
+        features = self.plain_kernel.features(x)
+        return self._nystrom.basis(x) if features is None else features
 
     def basis(self, x: Array) -> Array:
         """An orthonormal basis of H at x, (points, r); of a large subspace if H has no short one."""
         return self._with_constant(self.plain_basis(x))
 
-    def _with_constant(self, features: Array) -> Array:
-        return np.column_stack([features, np.ones(len(features))]) if self.intercept else features
+    def _with_constant(self, features: Array, constant: Array | None = None) -> Array:
+        if not self.intercept:
+            return features
+        return np.column_stack([features, np.ones(len(features)) if constant is None else constant])
+
+    @property
+    def node_count(self) -> int:
+        """About the number of points at which each fit is evaluated."""
+        return len(self.law.nodes) if self.knows_population else 8192
+
+    @property
+    def basis_size(self) -> int:
+        return self.basis(self.law.nodes[:1]).shape[1]
 
     @cached_property
     def node_basis(self) -> Array:
         return self.basis(self.law.nodes)
 
-    @property
-    def comparators(self) -> Array:
-        """Orthonormal functions at the nodes whose span holds the population optimum of every loss."""
-        return self.node_basis
-
     def align(self, w: Array) -> Array:
         """Coefficients of equal risk on which the nodes integrate well; see `LinearProblem`."""
         return w
 
-    @property
-    def covariance(self) -> Array:
-        """Σ = E φφᵀ of the basis."""
-        return self.node_basis.T @ (self.law.weights[:, None] * self.node_basis)
+    def check_ball(self) -> None:
+        """Raise `ValueError` if the problem cannot serve a `radius` study."""
+        if not self.knows_population:
+            raise ValueError("needs a problem that supplies its population")
+
+    # The regularised optimum
+
+    def comparators(self, x: Array) -> Array:
+        """Orthonormal functions at x, among which the population optimum of every loss is searched."""
+        return self.basis(x)
+
+    @cached_property
+    def node_comparators(self) -> Array:
+        return self.comparators(self.law.nodes)
+
+    def combination(self, w: Array) -> Callable[[Array], Array]:
+        """x ↦ comparators(x) @ w"""
+        return lambda x: (self.node_comparators if x is self.law.nodes else self.comparators(x)) @ w
+
+    def unsearched(self, slopes: Array) -> float:
+        """The squared norm of the part of Σ slopes_i·K(node_i, ·) that the comparators do not span."""
+        return outside_span(self.full_kernel, self.law.nodes, self.node_comparators, slopes)
+
+    def least_risk(self, loss: Loss) -> float:
+        """A lower bound on every risk, against which an optimum's excess is judged."""
+        if isinstance(loss, Raised):
+            return (self.least_risk(loss.base) + loss.shift) ** loss.q
+        return float(np.nan_to_num(self.facts(loss).reference_risk))
+
+    def optimum(self, loss: Loss, lam: float) -> Optimum:
+        """Of E L(p(x), y) + (λ/2)‖p‖²."""
+        law, features = self.law, self.node_comparators
+        # The nodes' own error in the reference risk is no part of the excess.
+        least = (
+            self.least_risk(loss)
+            if isinstance(loss, Raised)
+            else or_nan(lambda: law.average(self.least(loss, law)))
+        )
+        w, slopes = search(law, features, loss, lam, float(np.nan_to_num(least)))
+        penalty = lam / 2 * float(w @ w)
+
+        @cache
+        def risk(under: Loss) -> float:
+            scale = self.least_risk(under) if isinstance(under, Raised) else penalty
+            return self.risk_above(under, self.combination(w), FINE * scale)
+
+        def gap() -> float:
+            on_nodes = float(law.risk(loss, features @ w) - np.nan_to_num(least))
+            overfit = max(risk(loss) - self.least_risk(loss) - on_nodes, 0.0)
+            return overfit + self.unsearched(slopes) / (2 * lam)  # by strong convexity
+
+        return Optimum(float(w @ w), risk, gap)
+
+    # The spectrum
+
+    @cached_property
+    def modes(self) -> Modes:
+        return Modes.on(self.law, self.node_comparators)
+
+    def unlearnable(self, loss: Loss) -> float:
+        """The risk of least squares that is left once all the modes are learnt."""
+        return max(self.facts(loss).zero_risk - float(self.modes.powers.sum()), self.least_risk(loss))
 
     @cached_property
     def basis_spectrum(self) -> Spectrum:
         """Of the span of the basis, which is the space of a `radius` study."""
-        bounded = self.kernel_moment(math.inf) < math.inf
-        return Spectrum.of(self.covariance, self.node_basis if bounded else None)
+        return Spectrum.on(self.law, self.node_basis)
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """Of the whole kernel."""
-        return self.basis_spectrum.with_trace(self.kernel_moment(1))
+        size = self.node_basis.shape[1]
+        half = np.r_[: size // 2, size - self.intercept : size] if size > 1 else np.arange(1)
+        return self.basis_spectrum.extended(self.law, self.node_basis[:, half], self._node_diagonal)
 
     @property
     def space_dimension(self) -> float:

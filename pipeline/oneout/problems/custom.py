@@ -15,7 +15,7 @@ from oneout.model.kernels import FromFunction, Kernel
 from oneout.model.losses import Loss, Task
 from oneout.problems import trials
 from oneout.problems.finite import Finite
-from oneout.problems.law import Law, Observed
+from oneout.problems.law import Law, Observed, Response
 from oneout.problems.sample import Sample, Streams
 
 TEST_SAMPLE = 8192
@@ -37,7 +37,8 @@ def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
 
 
 def _as_law(sample: Sample, weights: Array) -> Law:
-    return Law(sample.x, weights / weights.sum(), {task: Observed(y) for task, y in sample.y.items()})
+    responses: dict[Task, Response] = {task: Observed(y) for task, y in sample.y.items()}
+    return Law(sample.x, weights / weights.sum(), responses, sample)
 
 
 class Custom(Finite):
@@ -102,7 +103,7 @@ class Custom(Finite):
         weights, *rows = self.source.population()
         return _as_law(_as_sample(*rows), np.asarray(weights, dtype=float))
 
-    def test_law(self, streams: Callable[[], Streams]) -> Law:
+    def test_law(self, sample: Sample, streams: Callable[[], Streams]) -> Law:
         if self.knows_population:
             return self.law
         # A fresh test sample for each draw keeps mean risks unbiased and their standard errors honest.

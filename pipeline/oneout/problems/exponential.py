@@ -4,11 +4,10 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.kernels import ExponentialKernel, Kernel
-from oneout.problems.cube import gauss_rule
-from oneout.problems.synthetic import Synthetic
+from oneout.problems.line import Line
 
 
-class ExponentialProblem(Synthetic):
+class ExponentialProblem(Line):
     """x uniform on [−1, 1]; K = exp(xx'); f* = K(1, ·)/√e"""
 
     @property
@@ -20,10 +19,6 @@ class ExponentialProblem(Synthetic):
 
     def truth(self, x: Array) -> Array:
         return np.exp(x[:, 0] - 0.5)
-
-    def quadrature(self, size: int) -> tuple[Array, Array]:
-        nodes, weights = gauss_rule(size)
-        return np.r_[nodes, -1.0, 1.0][:, None], np.r_[weights, 0.0, 0.0]
 
     @property
     def decay(self) -> float:

@@ -1,6 +1,7 @@
 """The law of (x, y) as weighted nodes, each with the conditional law of y. Risks are sums over it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.model.losses import Loss, Task
+from oneout.problems.memo import Memo
 from oneout.problems.noise import Noise, expected_loss
+from oneout.problems.sample import Sample
 
 _ONE: Any = np.float64(1)
 
@@ -57,11 +60,14 @@ class Labels:
     def mean(self) -> Array:
         return 2 * self.eta - 1
 
+    @cached_property
+    def _both_occur(self) -> bool:
+        return bool(self.eta.min() > 0 and self.eta.max() < 1)
+
     def _mix(self, positive: Array, negative: Array) -> Array:
-        # A label that never occurs adds nothing, even where its loss overflows.
-        return self.eta * np.where(self.eta > 0, positive, 0) + (1 - self.eta) * np.where(
-            self.eta < 1, negative, 0
-        )
+        if not self._both_occur:  # a label that never occurs adds nothing, even where its loss overflows
+            positive, negative = np.where(self.eta > 0, positive, 0), np.where(self.eta < 1, negative, 0)
+        return self.eta * positive + (1 - self.eta) * negative
 
     def risks(self, loss: Loss, p: Array) -> Array:
         return self._mix(loss.value(p, _ONE), loss.value(p, -_ONE))
@@ -90,13 +96,16 @@ class Observed:
         return float(np.abs(self.slopes(loss, p)).max())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Law:
     """Nodes (m, d) with weights that sum to 1. A node of weight 0 marks an extreme of the support."""
 
     nodes: Array
     weights: Array
     responses: dict[Task, Response]
+    sample: Sample | None = None  # the nodes as `Problem.reference` takes them; None for all of a table
+    coarse: Array | None = None  # the weights of a rule on half the nodes; None if sums are exact
+    memo: Memo = field(default_factory=Memo)
 
     def response(self, task: Task) -> Response:
         if task not in self.responses:
@@ -114,7 +123,7 @@ class Law:
     def risk(self, loss: Loss, p: Array) -> Array:
         return self.average(self.response(loss.task).risks(loss, p))
 
-    def misclassification(self, p: Array, tie: Array) -> Array:
-        """P(py ≤ 0), where a prediction within `tie` of zero is wrong for both labels."""
-        eta = (1 + self.response("classification").mean) / 2
-        return self.average(eta * (p <= tie) + (1 - eta) * (p >= -tie))
+    def wrong(self, signs: Array) -> Array:
+        """P(py ≤ 0 | x) for predictions with these signs. A tie is wrong for both labels."""
+        mean = self.response("classification").mean
+        return np.where(signs == 0, 1.0, (1 - signs * mean) / 2)

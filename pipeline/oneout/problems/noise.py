@@ -86,13 +86,17 @@ NOISES: dict[str, type[Noise]] = {
 }
 
 
+def is_quadratic(loss: Loss) -> bool:
+    return loss.half_curvatures(0) == (1, 1)
+
+
 @lru_cache(maxsize=128)
 def expected_loss(loss: Loss, noise: Noise) -> Callable[[Array], Array]:
     """r ↦ E L(r, e): the risk at a point where the prediction misses the target by r."""
     zero: Any = np.float64(0)
     if noise.sigma == 0:
         return lambda r: loss.value(r, zero)
-    if loss.half_curvatures(0) == (1, 1):
+    if is_quadratic(loss):
         return lambda r: r**2 + noise.sigma**2
     if loss.growth >= noise.moments < math.inf:
         return lambda r: np.full_like(r, math.inf)
@@ -133,9 +137,10 @@ def check_expected_loss(loss: Loss, noise: Noise) -> None:
 
 
 def _knots(loss: Loss, noise: Noise) -> Array:
-    """Dense within the noise's width of zero and of each kink, and geometric beyond."""
+    """Dense near zero and wherever a kink meets the noise's centre or its ends, and geometric beyond."""
     offsets = noise.sigma * np.sinh(np.arange(-1200, 1201) / 80)
-    centres = np.unique([0.0, *loss.kinks])
+    ends = (0.0, -noise.sup, noise.sup) if noise.sup < math.inf else (0.0,)
+    centres = np.unique(np.round([0.0, *(kink + end for kink in loss.kinks for end in ends)], 14))
     own = [c + offsets for c in centres]
     return np.concatenate([k[np.abs(k[:, None] - centres).argmin(axis=1) == i] for i, k in enumerate(own)])
 
@@ -153,8 +158,13 @@ def _convolve(loss: Loss, noise: Noise, r: Array, points: int = 20) -> Array:
         e = np.where(density > 0, e, 0.0)  # or a steep loss overflows where nothing is added
         return np.sum(loss.value(r[:, None], noise.sigma * e) * density * de, axis=1)
 
-    total = piece(cuts[0, :, None] - np.exp(u), np.exp(u) * du)
-    total += piece(cuts[-1, :, None] + np.exp(u), np.exp(u) * du)
+    outwards = np.exp(u) * du
+    if noise.moments < math.inf:
+        # Past the last node the integrand is a power of e, so the rule's rest is a multiple of that node.
+        more = t[-1] + step * np.arange(1, 12 * points)
+        decay = np.exp((loss.growth - noise.moments) * (math.pi / 2 * np.sinh(more) - u[-1]))
+        outwards[-1] *= 1 + np.sum(decay * np.cosh(more)) / math.cosh(t[-1])
+    total = piece(cuts[0, :, None] - np.exp(u), outwards) + piece(cuts[-1, :, None] + np.exp(u), outwards)
     for low, width in zip(cuts[:-1, :, None], np.diff(cuts, axis=0)[:, :, None], strict=True):
         total += piece(low + width * expit(2 * u), width * 2 * expit(2 * u) * expit(-2 * u) * du)
     return total

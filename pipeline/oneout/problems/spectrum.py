@@ -1,44 +1,129 @@
 """The spectrum of Σ = E φφᵀ, with the effective dimension D_λ and the largest leverage M_λ² it gives."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Array
+from oneout.problems.cubature import ACCURACY
+from oneout.problems.law import Law
+
+_RESOLUTION = 1e-15  # times the largest eigenvalue: the rounding of all that an eigensolver gives
+_SAFETY = 2  # on an error that is extrapolated from a smaller basis
+
+
+def _covariance(weights: Array, features: Array) -> Array:
+    scaled = np.sqrt(weights)[:, None] * features
+    return scaled.T @ scaled
+
+
+def _eigenvalues(weights: Array, features: Array) -> Array:
+    return np.maximum(np.linalg.eigvalsh(_covariance(weights, features))[::-1], 0)
+
+
+class Modes(NamedTuple):
+    """The eigenfunctions that carry the regression target."""
+
+    eigenvalues: Array
+    powers: Array  # the target's squared coefficients on them, in L²
+
+    @classmethod
+    def on(cls, law: Law, features: Array) -> "Modes":
+        mu, vectors = np.linalg.eigh(_covariance(law.weights, features))
+        kept = mu > 10 * _RESOLUTION * mu.max()
+        products = (law.weights * law.response("regression").mean) @ features @ vectors[:, kept]
+        return cls(mu[kept], products**2 / mu[kept])
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    eigenvalues: Array  # descending
-    tail: float = 0.0  # the sum of the eigenvalues that are not listed
+    """Listed eigenvalues, and the sum of the rest. It estimates its errors from two rougher twins."""
+
+    eigenvalues: Array  # descending; each at most the true one, where they are those of a subspace
+    tail: float = 0.0  # what they lack of the trace
     vectors: Array | None = None  # eigenvectors in the basis, as columns
-    squares: Array | None = None  # (nodes, eigenvalues): squared coordinates of φ_x; None if h is constant
+    squares: Array | None = None  # (points, eigenvalues): squared coordinates of φ_x; None if h is constant
+    unlisted: Array | float = 0.0  # at those points, what the squares lack of K(x, x)
     bounded: bool = True
+    resolution: float = 0.0  # the rounding error of an eigenvalue
+    coarse: "Spectrum | None" = None  # from half the nodes, unless the integrals are exact
+    halved: "Spectrum | None" = None  # from half the basis, unless the listed eigenvalues are the true ones
 
     @classmethod
-    def of(cls, covariance: Array, support: Array | None) -> "Spectrum":
-        """From Σ and the features of the support's points, or None if the support is unbounded."""
-        values, vectors = np.linalg.eigh(covariance)
+    def on(cls, law: Law, features: Array) -> "Spectrum":
+        """Of the span of orthonormal functions, given at the law's nodes."""
+        values, vectors = np.linalg.eigh(_covariance(law.weights, features))
         values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
-        squares = None if support is None else (support @ vectors) ** 2
-        return cls(values, 0.0, vectors, squares, support is not None)
+        coarse = None if law.coarse is None else cls(_eigenvalues(law.coarse, features))
+        squares = (features @ vectors) ** 2
+        return cls(values, 0.0, vectors, squares, resolution=_RESOLUTION * values[0], coarse=coarse)
 
     def with_trace(self, trace: float) -> "Spectrum":
         return replace(self, tail=max(trace - float(self.eigenvalues.sum()), 0.0))
 
-    def dimension(self, lam: float) -> float:
-        """D_λ = Σ μ/(μ + λ). Eigenvalues that are not listed count as μ/λ; NaN if that may be 1% off."""
-        listed = float(np.sum(self.eigenvalues / (self.eigenvalues + lam)))
-        cap = self.eigenvalues[len(self.eigenvalues) // 2]  # generous, for an eigenvalue that is not listed
-        return listed + self.tail / lam if self.tail / lam * cap / (cap + lam) <= 0.01 * listed else math.nan
+    def extended(self, law: Law, half: Array, diagonal: Array) -> "Spectrum":
+        """To the whole kernel, from half of the basis and K(x, x) at the law's nodes."""
+        assert self.squares is not None
+        trace, coarse = float(law.average(diagonal)), self.coarse
+        if coarse is not None and law.coarse is not None:
+            coarse = coarse.with_trace(float(law.coarse @ diagonal))
+        whole = replace(self.with_trace(trace), coarse=coarse)
+        halved = Spectrum(_eigenvalues(law.weights, half)).with_trace(trace)
+        return replace(whole, unlisted=np.maximum(diagonal - self.squares.sum(axis=1), 0), halved=halved)
 
-    def leverage(self, lam: float) -> float:
-        """M_λ² = sup_x φ_xᵀ(Σ + λ)⁻¹φ_x"""
+    def _quadrature_error(self, of: Callable[["Spectrum"], Array]) -> Array | float:
+        return 0.0 if self.coarse is None else np.abs(of(self) - of(self.coarse))
+
+    def _basis_error(self, of: Callable[["Spectrum"], Array], most: float) -> Array | float:
+        """The basis's second half changed a value so much by taking so much from the tail. The rest of the
+        tail should change it in proportion, unless the basis has missed most of the trace."""
+        assert self.halved is not None
+        taken = self.halved.tail - self.tail
+        if taken <= 0 or self.tail > self.eigenvalues.sum():
+            return most
+        return np.minimum(_SAFETY * np.abs(of(self) - of(self.halved)) * self.tail / taken, most)
+
+    def leading(self, count: int) -> Array:
+        """The largest eigenvalues, with NaN from the first that may be 1% off."""
+        count = min(count, len(self.eigenvalues))
+
+        def first(spectrum: Spectrum) -> Array:
+            return np.pad(spectrum.eigenvalues[:count], (0, max(count - len(spectrum.eigenvalues), 0)))
+
+        error = self.resolution + self._quadrature_error(first)
+        error = error + (0.0 if self.halved is None else self._basis_error(first, self.tail))
+        return np.where(np.logical_and.accumulate(error <= ACCURACY * first(self)), first(self), math.nan)
+
+    def _dimension(self, lam: float) -> Array:
+        """What is not listed counts as μ/λ, which is more than it can add."""
+        return np.sum(self.eigenvalues / (self.eigenvalues + lam)) + self.tail / lam
+
+    def dimension_above(self, lam: float) -> float:
+        """An upper bound on D_λ = Σ μ/(μ + λ), at every λ."""
+        return float(self._dimension(lam) + self._quadrature_error(lambda each: each._dimension(lam)))
+
+    def dimension(self, lam: float) -> float:
+        """D_λ, or NaN if that may be 1% off."""
+        if self.halved is None:  # no eigenvalue of the tail is above the last that is listed
+            error = self.tail / lam * self.eigenvalues[-1] / (self.eigenvalues[-1] + lam)
+        else:
+            error = self._basis_error(lambda each: each._dimension(lam), self.tail / lam)
+            error = min(error, self.tail / lam * (trace := self.tail + self.eigenvalues[0]) / (trace + lam))
+        value = float(self._dimension(lam))
+        return value if error + self.dimension_above(lam) - value <= ACCURACY * value else math.nan
+
+    def leverage_above(self, lam: float) -> float:
+        """M_λ² = sup_x φ_xᵀ(Σ + λ)⁻¹φ_x, at every λ. What is not listed counts as it does in D_λ."""
         if not self.bounded:
             return math.inf
-        dimension = self.dimension(lam)
-        if self.squares is None or math.isnan(dimension):
-            return dimension
-        listed = float((self.squares @ (1 / (self.eigenvalues + lam))).max())
-        return max(listed + self.tail / lam, dimension)
+        if self.squares is None:
+            return self.dimension_above(lam)
+        listed = self.squares @ (1 / (self.eigenvalues + lam))
+        return max(float((listed + self.unlisted / lam).max()), self.dimension_above(lam))
+
+    def leverage(self, lam: float) -> float:
+        """M_λ², or NaN where D_λ is."""
+        return math.nan if self.bounded and math.isnan(self.dimension(lam)) else self.leverage_above(lam)

@@ -1,26 +1,59 @@
 """Smoothing splines on the circle."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
+from scipy.special import factorial
 
 from oneout.arrays import Array
 from oneout.model.kernels import CosineSpline, Kernel, PeriodicSpline
+from oneout.problems.line import Line
 from oneout.problems.spectrum import Spectrum
-from oneout.problems.synthetic import Synthetic
 
 _TARGET_FREQUENCIES = 256
+_CELLS = 8192  # of the target's table. Within one, the fastest wave turns by 0.1 at most
+_TERMS = 9  # of a cell's Taylor polynomial, whose remainder is then below 0.1^9/9! = 3e-15 of that wave
+_LISTED_FREQUENCIES = 2**17
 
 
-class _Circle(Synthetic):
+def _taylor_table(amplitudes: Array) -> Array:
+    """(terms, cells): a_0/2 + Σ a_k cos kθ as a Taylor polynomial about each centre, in units of a cell."""
+    turns, j = 2j * math.pi / _CELLS * np.arange(len(amplitudes)), np.arange(_TERMS)[:, None]
+    return np.fft.irfft(amplitudes * turns**j / factorial(j), _CELLS) * (_CELLS / 2)
+
+
+def _look_up(table: Array, turns: Array) -> Array:
+    """The series at θ = 2π·turns."""
+    nearest = np.rint(turns * _CELLS)
+    cell, offset = nearest.astype(np.intp) % _CELLS, turns * _CELLS - nearest
+    total = table[-1][cell]
+    for coefficients in table[-2::-1]:
+        total *= offset
+        total += coefficients[cell]
+    return total
+
+
+class _Circle(Line):
     """K = 1 + 2 Σ_{k≥1} μ_k cos k(θ − θ'), with θ uniform, and f* = Σ_{k=1..256} a_k cos kθ of norm 1."""
 
     smoothness: float
     frequencies: int = Field(256, ge=1, le=2048)  # kept in a `radius` study
-    period: ClassVar[float]
+    periodic = True
+
+    @property
+    def period(self) -> float:
+        return self.interval[1]
+
+    @property
+    def rough(self) -> bool:
+        return True
+
+    @property
+    def least_nodes(self) -> float:
+        return max(super().least_nodes, 4 * self.frequencies)
 
     def mu(self, k: Array) -> Array:
         raise NotImplementedError
@@ -39,13 +72,12 @@ class _Circle(Synthetic):
     def draw_inputs(self, n: int, rng: np.random.Generator) -> Array:
         return self.period * rng.random((n, 1))
 
-    def truth(self, x: Array) -> Array:
-        panels = (self._waves(x[i : i + 256], _TARGET_FREQUENCIES) for i in range(0, len(x), 256))
-        return np.concatenate([np.einsum("ik,k->i", waves.real, self._amplitudes) for waves in panels])
+    @cached_property
+    def _table(self) -> Array:
+        return _taylor_table(np.r_[0, self._amplitudes])
 
-    def quadrature(self, size: int) -> tuple[Array, Array]:
-        size = max(size, 4 * self.frequencies)
-        return self.period * np.arange(size)[:, None] / size, np.ones(size)
+    def truth(self, x: Array) -> Array:
+        return _look_up(self._table, x[:, 0] / self.period)
 
     @property
     def sup_truth(self) -> float:
@@ -62,16 +94,27 @@ class _Circle(Synthetic):
     def plain_basis(self, x: Array) -> Array:
         return self._series(x, self.frequencies)
 
-    @cached_property
-    def comparators(self) -> Array:
-        series = self._series(self.law.nodes, _TARGET_FREQUENCIES)
+    def comparators(self, x: Array) -> Array:
+        series = self._series(x, _TARGET_FREQUENCIES)
         return self._with_constant(np.column_stack([series[:, 0], series[:, 1::2]]))  # the law is even
+
+    def combination(self, w: Array) -> Callable[[Array], Array]:
+        waves = w[1 : _TARGET_FREQUENCIES + 1] * np.sqrt(2 * self.mu(np.arange(1.0, _TARGET_FREQUENCIES + 1)))
+        table = _taylor_table(np.r_[2 * (w[0] + self.intercept * w[-1]), waves])
+        return lambda x: _look_up(table, x[:, 0] / self.period)
+
+    def unsearched(self, slopes: Array) -> float:
+        """The next octave, which is all that the nodes resolve."""
+        further = self._series(self.law.nodes, 2 * _TARGET_FREQUENCIES - 1)[
+            :, 2 * _TARGET_FREQUENCIES + 1 :: 2
+        ]
+        return float(np.sum((slopes @ further) ** 2))
 
     @cached_property
     def spectrum(self) -> Spectrum:
         if self.margin:
-            return self.basis_spectrum.with_trace(self.kernel_moment(1))
-        pairs = self.mu(np.arange(1.0, 2**17)).repeat(2)
+            return super().spectrum
+        pairs = self.mu(np.arange(1.0, _LISTED_FREQUENCIES)).repeat(2)
         return Spectrum(np.r_[1.0 + self.intercept, pairs]).with_trace(self.kernel_moment(1))
 
     @property
@@ -87,7 +130,7 @@ class PeriodicSplineProblem(_Circle):
     """x uniform on [0, 1]; K = 1 + 2 Σ k^(−2r) cos 2πk(x − x')"""
 
     smoothness: int = Field(1, ge=1, le=12)
-    period = 1.0
+    interval = (0.0, 1.0)
 
     @property
     def plain_kernel(self) -> Kernel:
@@ -101,7 +144,7 @@ class CosineSplineProblem(_Circle):
     """x uniform on [0, 2π); K = Σ (j + 1)^(−2r) cos j(x − x')"""
 
     smoothness: float = Field(1.0, gt=0.5, le=12)
-    period = 2 * math.pi
+    interval = (0.0, 2 * math.pi)
 
     @property
     def plain_kernel(self) -> Kernel:

@@ -1,6 +1,7 @@
 """Problems with a known target f*: regression sees f* + noise, classification labels drawn from f*."""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Literal
 
@@ -13,10 +14,14 @@ from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.model.losses import Exponential, Hinge, Logistic, Loss, ModifiedHuber, Task, is_built_in
 from oneout.problems.base import Problem
+from oneout.problems.cubature import FINE, Estimate
 from oneout.problems.facts import Traits
-from oneout.problems.law import Labels, Law, Noisy
+from oneout.problems.law import Labels, Law, Noisy, Response
 from oneout.problems.noise import NOISES, Noise, check_expected_loss, expected_loss
+from oneout.problems.predictors import Expansions, wrong_at
 from oneout.problems.sample import Sample, Streams
+
+_SHARP_SCALE = 20  # of the labels, above which their change takes only a few of a rule's nodes
 
 
 class Synthetic(Problem):
@@ -35,10 +40,6 @@ class Synthetic(Problem):
         """f*(x)"""
         raise NotImplementedError
 
-    def quadrature(self, size: int) -> tuple[Array, Array]:
-        """Nodes and weights of the input law, before any margin. `size` is what one dimension needs."""
-        raise NotImplementedError
-
     @property
     def sup_truth(self) -> float:
         return self.target_norm * math.sqrt(self.kernel_moment(math.inf) - self.intercept)
@@ -51,9 +52,19 @@ class Synthetic(Problem):
     def _noise(self) -> Noise:
         return NOISES[self.noise_law](self.noise, self.noise_df)
 
-    def _eta(self, truth: Array) -> Array:
+    def eta(self, truth: Array) -> Array:
+        """P(y = 1 | x)"""
         eta = expit(self.label_scale * truth) if self.labels == "sigmoid" else (truth >= 0).astype(float)
         return self.flip + (1 - 2 * self.flip) * eta
+
+    @property
+    def sharp_labels(self) -> bool:
+        """Whether P(y = 1 | x) jumps where f* changes sign, or nearly."""
+        return self.labels == "sign" or self.label_scale > _SHARP_SCALE
+
+    def is_smooth(self, task: Task) -> bool:
+        """Whether noise smooths the conditional risk. Without it there are kinks and jumps."""
+        return self.margin == 0 and (self.noise > 0 if task == "regression" else not self.sharp_labels)
 
     def sample(self, n: int, streams: Streams) -> Sample:
         x = self.draw_inputs(n, streams.inputs)
@@ -62,24 +73,27 @@ class Synthetic(Problem):
             x[inside] = self.draw_inputs(int(inside.sum()), streams.inputs)
             truth[inside] = self.truth(x[inside])
         values = truth + self.noise * self._noise.unit(n, streams.noise)
-        labels = np.where(streams.labels.random(n) < self._eta(truth), 1.0, -1.0)
+        labels = np.where(streams.labels.random(n) < self.eta(truth), 1.0, -1.0)
         return Sample(x, {"regression": values, "classification": labels}, truth)
 
-    @cached_property
-    def law(self) -> Law:
-        # Noise smooths the conditional risk. Without it the integrand has kinks and jumps.
-        smooth = self.noise > 0 and self.labels == "sigmoid" and self.margin == 0
-        nodes, weights = self.quadrature(1024 if smooth else 8192)
+    def response(self, task: Task, truth: Array) -> Response:
+        return Noisy(truth, self._noise) if task == "regression" else Labels(self.eta(truth))
+
+    def law_at(self, nodes: Array, weights: Array | None = None, coarse: Array | None = None) -> Law:
+        """On nodes of the support, with weights in any unit. Without weights it serves only pointwise."""
         truth = self.truth(nodes)
-        kept = np.abs(truth) >= self.margin
-        if weights[kept].sum() < 0.01 * weights.sum():
-            raise ValueError(f"a margin of {self.margin:g} leaves under 1% of the inputs; lower it")
-        truth = truth[kept]
         return Law(
-            nodes[kept],
-            weights[kept] / weights[kept].sum(),
-            {"regression": Noisy(truth, self._noise), "classification": Labels(self._eta(truth))},
+            nodes,
+            np.empty(0) if weights is None else weights / weights.sum(),
+            {task: self.response(task, truth) for task in ("regression", "classification")},
+            Sample(nodes, {}, truth),
+            None if coarse is None else coarse / coarse.sum(),
         )
+
+    def check_share(self, share: float) -> None:
+        """Of the inputs that the margin leaves. A small one would stall sampling by rejection."""
+        if share < 0.01:
+            raise ValueError(f"a margin of {self.margin:g} leaves under 1% of the inputs; lower it")
 
     def check(self, task: Task) -> None:
         if self.margin:
@@ -89,12 +103,44 @@ class Synthetic(Problem):
         if loss.task == "regression":
             check_expected_loss(loss, self._noise)
 
+    def best(self, loss: Loss, truth: Array) -> Array:
+        """The minimiser of E[L | x] where the target has these values."""
+        if loss.task == "classification":
+            return loss.best_prediction(self.eta(truth))
+        return truth + _best_offset(loss, self._noise)
+
     def reference(self, loss: Loss, sample: Sample | None = None) -> Array:
         truth = self.law.response("regression").mean if sample is None else sample.truth
         assert truth is not None
+        return self.best(loss, truth)
+
+    def reference_risk(self, loss: Loss) -> Estimate:
         if loss.task == "classification":
-            return loss.best_prediction(self._eta(truth))
-        return truth + _best_offset(loss, self._noise)
+            return super().reference_risk(loss)
+        anywhere = np.zeros(1)
+        return Estimate.exact(self.response(loss.task, anywhere).risks(loss, self.best(loss, anywhere))[0])
+
+    def zero_risk(self, loss: Loss) -> Estimate:
+        if loss.task == "classification":
+            return Estimate.exact(loss.value(np.zeros(1), np.ones(1))[0])
+        return Estimate.exact(math.inf) if self.diverges(loss) else super().zero_risk(loss)
+
+    def diverges(self, loss: Loss) -> bool:
+        return loss.task == "regression" and loss.growth >= self._noise.moments < math.inf
+
+    def pointwise(self, loss: Loss, law: Law, fits: Sequence[Expansions], p: Array) -> Array:
+        """(draws, functions, nodes): the excesses of predictions p, and then the chance of a wrong label."""
+        excess = law.response(loss.task).risks(loss, p) - self.least(loss, law)
+        if loss.task == "regression":
+            return excess
+        return np.concatenate([excess, wrong_at(law, fits, p)[:, None]], axis=1)
+
+    def risk_above(self, loss: Loss, predict: Callable[[Array], Array], slack: float) -> float:
+        def excess(law: Law) -> Array:
+            return law.response(loss.task).risks(loss, predict(law.nodes)) - self.least(loss, law)
+
+        value, error = self.mean(excess, FINE, slack + self.rounding(loss))
+        return float(self.facts(loss).reference_risk + value + error)
 
     def moments(self, task: Task) -> float:
         return self._noise.moments if task == "regression" else math.inf

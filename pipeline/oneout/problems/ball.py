@@ -1,0 +1,65 @@
+"""The population's side of a `radius` study: the best predictor in the ball, and risks measured from it."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.model.losses import Loss
+from oneout.problems.base import Problem
+from oneout.problems.cubature import ACCURACY, Estimate
+from oneout.problems.law import Law
+from oneout.problems.predictors import Integrals
+from oneout.solver.ball import minimise_in_ball
+
+_TIE = 1e-12  # times Σ |w_j φ_j(x)|: a prediction this small is the rounding of its terms
+
+
+@lru_cache(maxsize=64)
+def best_in_ball(problem: Problem, loss: Loss, radius: float) -> Array:
+    """The coefficients of p_Ω."""
+    law = problem.law
+    return minimise_in_ball(
+        problem.node_basis, law.weights, partial(law.response(loss.task).slopes, loss), radius
+    )[0]
+
+
+def risks_in_ball(problem: Problem, loss: Loss, radius: float, fits: Sequence[Array]) -> Integrals:
+    """On the law's nodes, and where half of those disagree by 1%, with the problem's adaptive rule."""
+    if problem.diverges(loss):
+        return Integrals.constant((len(fits), 1), math.inf)
+    nodes, best = problem.law, best_in_ball(problem, loss, radius)
+
+    def basis(law: Law) -> Array:
+        return problem.node_basis if law is nodes else problem.basis(law.nodes)
+
+    def least(law: Law) -> Array:
+        return law.memo.get((loss, radius), lambda: law.response(loss.task).risks(loss, basis(law) @ best))
+
+    def excess(w: Array, law: Law) -> Array:
+        return law.response(loss.task).risks(loss, basis(law) @ w) - least(law)
+
+    def wrong(w: Array, law: Law) -> Array:
+        features = basis(law)
+        p = features @ w
+        small = np.flatnonzero(np.abs(p) <= _TIE * radius)
+        p[small[np.abs(p[small]) <= _TIE * (np.abs(features[small]) @ np.abs(w))]] = 0
+        return law.wrong(np.sign(p))
+
+    reference = float(nodes.average(least(nodes)))
+    slack = _TIE * reference + _TIE**2
+
+    def integral(pointwise: partial[Array]) -> float:
+        values = pointwise(nodes)
+        value = nodes.average(values)
+        found = Estimate(value, np.abs(value - (value if nodes.coarse is None else values @ nodes.coarse)))
+        if not found.within(ACCURACY, slack):
+            found = problem.mean(pointwise, ACCURACY, slack)
+        return float(found.value) if found.within(ACCURACY, slack) else math.nan
+
+    turned, labels = [problem.align(w) for w in fits], loss.task == "classification"
+    excesses = np.array([[integral(partial(excess, w))] for w in turned])
+    rates = np.array([integral(partial(wrong, w)) if labels else math.nan for w in turned])
+    return Integrals.above(reference, excesses, rates, labels)

@@ -1,0 +1,148 @@
+"""Problems whose input is uniform on an interval. Risks are taken on a shared mesh, and refined from it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from oneout.arrays import Array, Indices, Mask
+from oneout.model.losses import Loss, Task
+from oneout.problems.cubature import (
+    ACCURACY,
+    SIMPSON,
+    TRAPEZOID,
+    Boxes,
+    Estimate,
+    error_of,
+    integrate,
+    rule_on,
+    simpson,
+)
+from oneout.problems.law import Law
+from oneout.problems.predictors import Expansions, Integrals
+from oneout.problems.synthetic import Synthetic
+
+_NODES = 1024  # integrate the square of a spline's target, with its 256 frequencies, exactly
+_SHARP_NODES = 8192  # on which an optimum is searched where the conditional risk has kinks or jumps
+_MOST_NODES = 1 << 20  # of a mesh that all draws share: 80 MB
+_ROOT_NODES = 1 << 15  # on which the edges of a margin are bracketed
+_INSIDE = 1e-13  # times the interval: how far from a jump an end node lies, so that it sees its own side
+
+
+@dataclass(frozen=True)
+class Mesh:
+    law: Law
+    boxes: Boxes
+    index: Indices  # (5, boxes): their nodes, among the law's
+    length: float  # of the support
+
+
+class Line(Synthetic):
+    interval: ClassVar[tuple[float, float]] = (-1.0, 1.0)
+    periodic: ClassVar[bool] = False
+
+    @property
+    def rough(self) -> bool:
+        """Whether a fit can bend at each point of its sample, however close they lie."""
+        return False
+
+    @property
+    def least_nodes(self) -> float:
+        """What it takes to see every feature of the target and of one kernel section."""
+        return _NODES
+
+    def _jumps(self, level: Callable[[Array], Mask]) -> Array:
+        """The points at which a test of f* changes its answer, by bisection."""
+        grid = np.linspace(*self.interval, int(min(max(_ROOT_NODES, 4 * self.least_nodes), _MOST_NODES)) + 1)
+        answers = level(self.truth(grid[:, None]))
+        changes = np.flatnonzero(answers[1:] != answers[:-1])
+        low, high = grid[changes], grid[changes + 1]
+        for _ in range(np.finfo(float).nmant if len(changes) else 0):
+            middle = (low + high) / 2
+            same = level(self.truth(middle[:, None])) == answers[changes]
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+        return high
+
+    @cached_property
+    def _stretches(self) -> Array:
+        """(stretches, 2): the support, cut wherever the law of y jumps."""
+        cuts = [np.array(self.interval)]
+        if self.sharp_labels or self.margin:
+            cuts += [self._jumps(lambda f: f >= self.margin), self._jumps(lambda f: f > -self.margin)]
+        edges, inside = np.unique(np.concatenate(cuts)), _INSIDE * np.ptp(self.interval)
+        ends = np.column_stack([edges[:-1], edges[1:]]) + (len(edges) > 2) * np.array([inside, -inside])
+        ends = ends[ends[:, 0] < ends[:, 1]]
+        ends = ends[np.abs(self.truth(ends.mean(axis=1, keepdims=True))) >= self.margin]
+        self.check_share(np.diff(ends).sum() / np.ptp(self.interval))
+        return ends
+
+    def _make_mesh(self, size: int) -> Mesh:
+        length = float(np.diff(self._stretches).sum())
+        counts = np.ceil(np.diff(self._stretches)[:, 0] / length * size / 4).astype(int)
+        edges = [np.linspace(a, b, count + 1) for (a, b), count in zip(self._stretches, counts, strict=True)]
+        # Around a whole circle the trapezoidal rule is better than Simpson's.
+        nodes, *weights = rule_on(
+            edges, TRAPEZOID if self.periodic and length == np.ptp(self.interval) else SIMPSON
+        )
+        index = 4 * np.arange(counts.sum()) + np.arange(len(counts)).repeat(counts) + np.arange(5)[:, None]
+        return Mesh(self.law_at(nodes[:, None], *weights), Boxes.grid(edges), index, length)
+
+    def _mesh(self, nodes: float) -> Mesh:
+        size = 2 ** math.ceil(math.log2(min(max(nodes, self.least_nodes), _MOST_NODES)))
+        return self.memo.get(size, lambda: self._make_mesh(size))
+
+    @cached_property
+    def law(self) -> Law:
+        smooth = self.is_smooth("regression") and self.is_smooth("classification")
+        return self._mesh(_NODES if smooth else _SHARP_NODES).law
+
+    def _first_mesh(self, task: Task, n: int) -> Mesh:
+        """A rough fit errs in islands around single points. Noise makes many, and nodes need only sample
+        them. Without it a few may hold all the risk, so the nodes must outnumber the points."""
+        return self._mesh(self.rough * (n / 8 if self.is_smooth(task) else 4 * n))
+
+    def mean(self, pointwise: Callable[[Law], Array], tolerance: float, slack: float = 0.0) -> Estimate:
+        mesh = self._mesh(_NODES)
+
+        def integrand(boxes: Boxes) -> Array:
+            return pointwise(self.law_at(boxes.nodes().reshape(-1, 1))).reshape(1, 5, -1) / mesh.length
+
+        value, error = integrate(integrand, mesh.boxes, tolerance, slack)
+        return Estimate(value[0, 0], error[0, 0] if self.least_nodes <= _MOST_NODES else np.array(math.inf))
+
+    def finite_risks(self, loss: Loss, fits: Sequence[Expansions]) -> Integrals:
+        functions, labels = fits[0].alpha.shape[1], loss.task == "classification"
+        if self.least_nodes > _MOST_NODES:
+            reason = "the kernel is too narrow for true risks to be integrated; raise its bandwidth"
+            return Integrals.constant((len(fits), functions), math.nan, reason)
+        mesh = self._first_mesh(loss.task, len(fits[0].alpha))
+        p = np.array([fit.on(mesh.law) for fit in fits], order="C")
+        values = self.pointwise(loss, mesh.law, fits, p)
+        slack = np.array([self.rounding(loss)] * functions + [0.0] * labels)
+        in_boxes = values.take(mesh.index, axis=2)
+        gaps = simpson(in_boxes)[1] * (mesh.boxes.width[0] / mesh.length)
+        found = Estimate(mesh.law.average(values), error_of(gaps.sum(axis=2), (gaps**2).sum(axis=2)))
+        if (again := np.flatnonzero(~found.within(ACCURACY, slack).all(axis=1))).size:
+            first = np.concatenate(list(in_boxes[again]), axis=2) / mesh.length
+            finer = self._refined(loss, [fits[i] for i in again], mesh, first, slack)
+            found.value[again], found.error[again] = finer.value.T, finer.error.T
+        sure = np.where(found.within(ACCURACY, slack), found.value, math.nan)
+        wrong = sure[:, -1] if labels else np.full(len(fits), math.nan)
+        return Integrals.above(self.facts(loss).reference_risk, sure[:, :functions], wrong, labels)
+
+    def _refined(
+        self, loss: Loss, fits: list[Expansions], mesh: Mesh, first: Array, slack: Array
+    ) -> Estimate:
+        def integrand(boxes: Boxes) -> Array:
+            values = np.empty((len(slack), len(boxes.owner), 5))
+            for owner in np.unique(boxes.owner).tolist():
+                own, fit = boxes.owner == owner, fits[owner]
+                law = self.law_at(boxes.take(own).nodes().T.reshape(-1, 1))
+                found = self.pointwise(loss, law, [fit], fit.at(law.nodes)[None])
+                values[:, own] = found.reshape(len(slack), -1, 5)
+            return values.swapaxes(1, 2) / mesh.length
+
+        return integrate(integrand, mesh.boxes.repeated(len(fits)), ACCURACY, slack[:, None], first)

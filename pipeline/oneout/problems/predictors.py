@@ -1,0 +1,89 @@
+"""Fitted predictors as a problem sees them, and the risks that it gives back."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.problems.law import Law
+from oneout.problems.memo import Memo
+from oneout.problems.sample import Sample, Streams
+from oneout.solver import Design, Fit, signs
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The functions Σ α_i K(x_i, ·) of one sample. All its fits share the work that is kept in `memo`."""
+
+    sample: Sample
+    design: Design
+    test_streams: Callable[[], Streams]
+    memo: Memo = field(default_factory=Memo)
+
+    def test_law(self, make: Callable[[Sample, Callable[[], Streams]], Law]) -> Law:
+        return self.memo.get("test law", lambda: make(self.sample, self.test_streams))
+
+
+@dataclass(frozen=True)
+class Expansions:
+    """Two functions of one span: a fit, and the same without its last point."""
+
+    span: Span
+    fit: Fit
+
+    @cached_property
+    def alpha(self) -> Array:
+        """(n, functions)"""
+        return np.column_stack([self.fit.alpha, self.fit.last_fold_alpha])
+
+    def at(self, points: Array) -> Array:
+        """(functions, points)"""
+        return self.span.design.at(points)(self.alpha).T
+
+    def on(self, law: Law) -> Array:
+        """The same at nodes where other fits will be evaluated too."""
+        return self.span.memo.get(law, lambda: self.span.design.at(law.nodes))(self.alpha).T
+
+    def signs(self, points: Array, p: Array) -> Array:
+        """Of the exact fit at these points, where the computed one is p; 0 where that cannot be decided."""
+        return signs(self.span.design, self.fit, points, p)
+
+
+def wrong_at(law: Law, fits: Sequence[Expansions], p: Array) -> Array:
+    """(draws, nodes): the chance that each fit misses the label, from p (draws, functions, nodes)."""
+    return law.wrong(np.array([fit.signs(law.nodes, each[0]) for fit, each in zip(fits, p, strict=True)]))
+
+
+@dataclass(frozen=True)
+class Integrals:
+    """Of a batch of draws. A value that could not be found to 1% is NaN, and its draw has a reason."""
+
+    risk: Array  # (draws, functions)
+    excess: Array  # (draws, functions)
+    misclassification: Array  # (draws,): of the first function; NaN in regression
+    reasons: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def constant(cls, shape: tuple[int, int], risk: float, reason: str = "") -> "Integrals":
+        reasons = dict.fromkeys(range(shape[0]), reason) if reason else {}
+        return cls(np.full(shape, risk), np.full(shape, math.nan), np.full(shape[0], math.nan), reasons)
+
+    @classmethod
+    def above(cls, reference: float, excess: Array, misclassification: Array, labels: bool) -> "Integrals":
+        """From integrals that are NaN where their error stayed too large."""
+        unsure = np.isnan(excess).any(axis=1) | (labels & np.isnan(misclassification))
+        reasons = dict.fromkeys(map(int, np.flatnonzero(unsure)), "a true risk could not be integrated to 1%")
+        return cls(reference + excess, excess, misclassification, reasons)
+
+    @classmethod
+    def joined(cls, singles: list["Integrals"]) -> "Integrals":
+        """From batches of one draw each."""
+        return cls(
+            np.concatenate([each.risk for each in singles]),
+            np.concatenate([each.excess for each in singles]),
+            np.concatenate([each.misclassification for each in singles]),
+            {place: each.reasons[0] for place, each in enumerate(singles) if each.reasons},
+        )

@@ -1,0 +1,100 @@
+"""The search for the regularised optimum on a law's nodes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.optimize import brentq
+
+from oneout.arrays import Array
+from oneout.errors import NotApplicable
+from oneout.model.losses import Loss
+from oneout.problems.law import Law
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """An explicit predictor that minimises E L(p(x), y) + (λ/2)‖p‖², or nearly."""
+
+    norm_squared: float
+    risk: Callable[[Loss], float]  # under any loss; with the integral's error added, so never too low
+    gap: Callable[[], float] = float  # an estimate of how much lower the best value in all of H is
+
+
+@dataclass(frozen=True)
+class Raised(Loss):
+    """(L + shift)^q"""
+
+    base: Loss = field(kw_only=True)
+    shift: float = field(kw_only=True)
+    q: float = field(kw_only=True)
+
+    task = property(lambda self: self.base.task)  # type: ignore[assignment]
+    kinks = property(lambda self: self.base.kinks)
+    growth = property(lambda self: self.base.growth * self.q)
+
+    def value(self, p: Array, y: Array) -> Array:
+        return (self.base.value(p, y) + self.shift) ** self.q
+
+    def best_prediction(self, eta: Array) -> Array:
+        """Of the base loss. Risks are only measured from it, for which any predictor would do."""
+        return self.base.best_prediction(eta)
+
+
+def search(law: Law, features: Array, loss: Loss, lam: float, floor: float) -> tuple[Array, Array]:
+    """The best coefficients, and the slope of the risk in each node's prediction. No risk is under `floor`.
+
+    Newton's method on conditional risks averaged over a window that shrinks until it stops mattering.
+    The window rounds off kinks, and its derivatives are differences of values, so any convex loss will do.
+    """
+    response = law.response(loss.task)
+
+    def objective(w: Array) -> float:
+        return float(law.risk(loss, features @ w) + lam / 2 * w @ w)
+
+    def slopes(p: Array, window: float) -> Array:
+        return (
+            law.weights * (response.risks(loss, p + window) - response.risks(loss, p - window)) / (2 * window)
+        )
+
+    def newton_step(w: Array, window: float) -> tuple[Array, float]:
+        p = features @ w
+        gradient = features.T @ slopes(p, window) + lam * w
+        curvature = (slopes(p + window / 8, window) - slopes(p - window / 8, window)) / (window / 4)
+        curved = curvature > 1e-9 * curvature.max()
+        scaled = features[curved] * np.sqrt(curvature[curved, None])
+        hessian = scaled.T @ scaled
+        hessian.flat[:: len(w) + 1] += lam + 1e-13 * hessian.trace()
+        step = -cho_solve(cho_factor(hessian), gradient)
+        change = features @ step
+
+        def descent(t: float) -> float:
+            return float(slopes(p + t * change, window) @ change + lam * (w + t * step) @ step)
+
+        if not descent(0) < 0:
+            return w, 0.0
+        length = 1.0
+        while not math.isfinite(end := descent(length)):
+            length /= 2
+        if end > 0:
+            length = brentq(descent, 0, length, rtol=0.05, disp=False)
+        return w + length * step, float(-gradient @ step)
+
+    w = best = np.zeros(features.shape[1])
+    previous = objective(w)
+    if not math.isfinite(previous):
+        raise NotApplicable("the loss has no finite mean")
+    window = 0.25 * (math.sqrt(law.average(response.mean**2)) or 1.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for stage in range(10):
+            for _ in range(30):
+                w, decrement = newton_step(w, window)
+                if decrement <= 1e-5 * (objective(w) - floor):
+                    break
+            best = min(best, w, key=objective)
+            if stage > 1 and abs(objective(w) - previous) <= 1e-3 * (objective(w) - floor):
+                break
+            previous, window = objective(w), window / 4
+        return best, slopes(features @ best, window)
