@@ -249,8 +249,4 @@ class Cube(Line, KernelParameters):
     def optimum(self, loss: Loss, lam: float) -> Optimum:
         if not is_quadratic(loss) or self._eigenpairs is None or not self._bumps:
             return super().optimum(loss, lam)
-        mu, powers = self.modes
-        learnt, left = mu / (mu + lam / 2), self.unlearnable(loss) - self.noise_variance
-        risk = float(self.noise_variance + left + (1 - learnt) ** 2 @ powers)
-        # The modes that are not listed could be learnt no better than the last that is.
-        return Optimum(float(learnt**2 @ (powers / mu)), lambda under: risk, lambda: left * learnt[-1])
+        return self.modes.optimum(lam, self.noise_variance, self.unlearnable(loss) - self.noise_variance)

@@ -69,7 +69,7 @@ def predicted_squared_risk(problem: Problem, loss: Loss, n: int, c: float) -> fl
         kappa = math.exp(
             brentq(lambda u: np.sum(mu / (mu + math.exp(u))) + ridge / math.exp(u) - n, low, high)
         )
-    if kappa and math.isnan(spectrum.dimension(kappa)):
+    if kappa and spectrum.dimension_error(kappa) > ACCURACY * n:
         raise NotApplicable("the spectrum is not known down to this scale")
     if (spare := n - np.sum((mu / (mu + kappa)) ** 2)) <= 0:
         return math.inf

@@ -257,13 +257,16 @@ class Planar(Synthetic):
 
     @cached_property
     def modes(self) -> Modes:
-        w = self._with_constant(self.target_weights[None], np.zeros(1))[0]
-        return Modes(self.variances, self.variances * w**2)
+        carried = np.flatnonzero(self.target_weights)
+        return Modes(self.variances[carried], self.variances[carried] * self.target_weights[carried] ** 2)
 
     def unlearnable(self, loss: Loss) -> float:
         return self.noise_variance
 
     def optimum(self, loss: Loss, lam: float) -> Optimum:
+        if is_quadratic(loss):
+            return self.modes.optimum(lam, self.noise_variance)
+
         def weights(steps: Array) -> Array:
             return self._with_constant(self.shrunk(loss.task, lam, steps)[None], steps[2:])[0]
 
@@ -275,15 +278,10 @@ class Planar(Synthetic):
             w = weights(steps)
             return math.log(max(excess(w, loss) + lam / 2 * float(w @ w) + floor, math.ulp(0)))
 
-        if is_quadratic(loss):
-            target = self._with_constant(self.target_weights[None], np.zeros(1))[0]
-            best = target * self.variances / (self.variances + lam / 2)
-        else:
-            floor = self.facts(loss).reference_risk - self.least_risk(loss) + self.rounding(loss)
-            count = 2 + self.intercept
-            simplex = np.vstack([np.zeros(count), np.eye(count)])
-            options = {"initial_simplex": simplex, "xatol": math.inf, "fatol": FINE / 10}
-            best = weights(minimize(objective, simplex[0], method="Nelder-Mead", options=options).x)
+        floor = self.facts(loss).reference_risk - self.least_risk(loss) + self.rounding(loss)
+        simplex = np.eye(3 + self.intercept, 2 + self.intercept, -1)
+        options = {"initial_simplex": simplex, "xatol": math.inf, "fatol": FINE / 10}
+        best = weights(minimize(objective, simplex[0], method="Nelder-Mead", options=options).x)
         return Optimum(
             float(best @ best), lambda under: self.facts(under).reference_risk + excess(best, under)
         )

@@ -10,9 +10,9 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.problems.cubature import ACCURACY
 from oneout.problems.law import Law
+from oneout.problems.search import Optimum
 
 _RESOLUTION = 1e-15  # times the largest eigenvalue: the rounding of all that an eigensolver gives
-_SAFETY = 2  # on an error that is extrapolated from a smaller basis
 
 
 def _covariance(weights: Array, features: Array) -> Array:
@@ -36,6 +36,13 @@ class Modes(NamedTuple):
         kept = mu > 10 * _RESOLUTION * mu.max()
         products = (law.weights * law.response("regression").mean) @ features @ vectors[:, kept]
         return cls(mu[kept], products**2 / mu[kept])
+
+    def optimum(self, lam: float, noise: float, unlisted: float = 0.0) -> Optimum:
+        """Of least squares, mode by mode. `unlisted` is the target's power on modes below the last."""
+        learnt = self.eigenvalues / (self.eigenvalues + lam / 2)
+        risk = float(noise + unlisted + (1 - learnt) ** 2 @ self.powers)
+        norm_squared = float(learnt**2 @ (self.powers / self.eigenvalues))
+        return Optimum(norm_squared, lambda squared: risk, lambda: unlisted * learnt[-1])
 
 
 @dataclass(frozen=True)
@@ -78,13 +85,13 @@ class Spectrum:
         return 0.0 if self.coarse is None else np.abs(of(self) - of(self.coarse))
 
     def _basis_error(self, of: Callable[["Spectrum"], Array], most: float) -> Array | float:
-        """The basis's second half changed a value so much by taking so much from the tail. The rest of the
-        tail should change it in proportion, unless the basis has missed most of the trace."""
+        """The basis's second half changed a value by taking some of the tail. The rest of the tail lies in
+        smaller eigenvalues and changes it less than in proportion, unless it is most of the trace."""
         assert self.halved is not None
         taken = self.halved.tail - self.tail
         if taken <= 0 or self.tail > self.eigenvalues.sum():
             return most
-        return np.minimum(_SAFETY * np.abs(of(self) - of(self.halved)) * self.tail / taken, most)
+        return np.minimum(np.abs(of(self) - of(self.halved)) * self.tail / taken, most)
 
     def leading(self, count: int) -> Array:
         """The largest eigenvalues, with NaN from the first that may be 1% off."""
@@ -105,15 +112,19 @@ class Spectrum:
         """An upper bound on D_λ = Σ μ/(μ + λ), at every λ."""
         return float(self._dimension(lam) + self._quadrature_error(lambda each: each._dimension(lam)))
 
+    def dimension_error(self, lam: float) -> float:
+        """By how much the tail may make D_λ too large."""
+        if self.halved is None:  # no eigenvalue of the tail is above the last that is listed
+            return self.tail / lam * self.eigenvalues[-1] / (self.eigenvalues[-1] + lam)
+        top = self.eigenvalues[0] + self.tail  # no eigenvalue is above this
+        most = self.tail / lam * (1 - (lam / (top + lam)) ** 2)
+        return float(self._basis_error(lambda each: each._dimension(lam), most))
+
     def dimension(self, lam: float) -> float:
         """D_λ, or NaN if that may be 1% off."""
-        if self.halved is None:  # no eigenvalue of the tail is above the last that is listed
-            error = self.tail / lam * self.eigenvalues[-1] / (self.eigenvalues[-1] + lam)
-        else:
-            error = self._basis_error(lambda each: each._dimension(lam), self.tail / lam)
-            error = min(error, self.tail / lam * (trace := self.tail + self.eigenvalues[0]) / (trace + lam))
         value = float(self._dimension(lam))
-        return value if error + self.dimension_above(lam) - value <= ACCURACY * value else math.nan
+        error = self.dimension_error(lam) + self._quadrature_error(lambda each: each._dimension(lam))
+        return value if error <= ACCURACY * value else math.nan
 
     def leverage_above(self, lam: float) -> float:
         """M_λ² = sup_x φ_xᵀ(Σ + λ)⁻¹φ_x, at every λ. What is not listed counts as it does in D_λ."""

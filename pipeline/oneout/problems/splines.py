@@ -10,8 +10,11 @@ from scipy.special import factorial
 
 from oneout.arrays import Array
 from oneout.model.kernels import CosineSpline, Kernel, PeriodicSpline
+from oneout.model.losses import Loss
 from oneout.problems.line import Line
-from oneout.problems.spectrum import Spectrum
+from oneout.problems.noise import is_quadratic
+from oneout.problems.search import Optimum
+from oneout.problems.spectrum import Modes, Spectrum
 
 _TARGET_FREQUENCIES = 256
 _CELLS = 8192  # of the target's table. Within one, the fastest wave turns by 0.1 at most
@@ -109,6 +112,17 @@ class _Circle(Line):
             :, 2 * _TARGET_FREQUENCIES + 1 :: 2
         ]
         return float(np.sum((slopes @ further) ** 2))
+
+    @cached_property
+    def modes(self) -> Modes:
+        if self.margin:
+            return super().modes
+        return Modes(self.mu(np.arange(1.0, _TARGET_FREQUENCIES + 1)), self._amplitudes**2 / 2)
+
+    def optimum(self, loss: Loss, lam: float) -> Optimum:
+        if self.margin or not is_quadratic(loss):
+            return super().optimum(loss, lam)
+        return self.modes.optimum(lam, self.noise_variance)
 
     @cached_property
     def spectrum(self) -> Spectrum:
