@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from fractions import Fraction
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,8 +15,21 @@ from oneout.arrays import Array
 from oneout.matrices import eigenpairs
 
 
+class Profile(NamedTuple):
+    """K = constant + P(u) at distance u, or constant + e^(−v)·P(v) with v = rate·u if rate > 0."""
+
+    polynomial: tuple[float, ...]  # the coefficients of P, lowest first, each good to 2 ulp
+    rate: float = 0.0
+    constant: float = 0.0
+
+
 class Kernel:
     """K(a, b) as a matrix. `features` is the exact feature map, for kernels that have a short one."""
+
+    @property
+    def full_rank(self) -> bool:
+        """Whether distinct inputs always give a definite matrix."""
+        return False
 
     def __call__(self, a: Array, b: Array) -> Array:
         raise NotImplementedError
@@ -28,11 +43,18 @@ class Kernel:
         """Φ with Φ Φᵀ = K(x, x) to rounding, or None."""
         return None
 
+    @property
+    def profile(self) -> Profile | None:
+        """What K is on inputs of one dimension, if it has that shape. Then a fit costs O(n)."""
+        return None
+
     def check(self, x: Array) -> None:
         """Raise `ValueError` if these points show that this is no kernel."""
 
 
 class _Stationary(Kernel):
+    full_rank = True
+
     def diagonal(self, x: Array) -> Array:
         return np.full(len(x), self(x[:1], x[:1])[0, 0])
 
@@ -59,6 +81,10 @@ class Laplacian(_Stationary):
     def __call__(self, a: Array, b: Array) -> Array:
         return np.exp(cdist(a, b) / -self.bandwidth)
 
+    @property
+    def profile(self) -> Profile:
+        return Profile((1.0,), 1 / self.bandwidth)
+
 
 @dataclass(frozen=True)
 class Matern(_Stationary):
@@ -69,6 +95,10 @@ class Matern(_Stationary):
     def __call__(self, a: Array, b: Array) -> Array:
         u = cdist(a, b) * (math.sqrt(3) / self.bandwidth)
         return (1 + u) * np.exp(-u)
+
+    @property
+    def profile(self) -> Profile:
+        return Profile((1.0, 1.0), math.sqrt(3) / self.bandwidth)
 
 
 @dataclass(frozen=True)
@@ -113,6 +143,8 @@ class Delta(_Stationary):
 class ExponentialKernel(Kernel):
     """exp(ab) on [−1, 1]"""
 
+    full_rank = True
+
     def __call__(self, a: Array, b: Array) -> Array:
         return np.exp(a * b.T)
 
@@ -154,6 +186,21 @@ class PeriodicSpline(_Stationary):
         np.abs(u, out=u)
         u -= 0.5
         return _horner(self._coefficients, np.square(u, out=u))
+
+    @property
+    def profile(self) -> Profile | None:
+        """Beyond smoothness 3 the powers of u cancel too much, and the numerical rank is low."""
+        return Profile(_spline_polynomial(self.smoothness), constant=1.0) if self.smoothness <= 3 else None
+
+
+@cache
+def _spline_polynomial(r: int) -> tuple[float, ...]:
+    """2 Σ k^(−2r) cos 2πku in powers of u, from exact Bernoulli numbers."""
+    numbers = [Fraction(1)]
+    for order in range(1, 2 * r + 1):
+        numbers.append(-sum(math.comb(order + 1, j) * numbers[j] for j in range(order)) / Fraction(order + 1))
+    scale = (-1) ** (r + 1) * Fraction(2 * math.pi) ** (2 * r) / math.factorial(2 * r)
+    return tuple(float(scale * math.comb(2 * r, a) * numbers[2 * r - a]) for a in range(2 * r + 1))
 
 
 def _bernoulli(order: np.ndarray) -> Array:
@@ -201,6 +248,15 @@ class WithIntercept(Kernel):
     def features(self, x: Array) -> Array | None:
         features = self.base.features(x)
         return None if features is None else np.column_stack([features, np.ones(len(x))])
+
+    @property
+    def full_rank(self) -> bool:
+        return self.base.full_rank
+
+    @property
+    def profile(self) -> Profile | None:
+        base = self.base.profile
+        return base and base._replace(constant=base.constant + 1)
 
     def check(self, x: Array) -> None:
         self.base.check(x)

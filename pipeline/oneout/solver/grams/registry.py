@@ -5,9 +5,10 @@ from oneout.model.kernels import Kernel
 from oneout.solver.grams.base import Gram, kernel_matrix
 from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.factored import Factored
+from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.grams.truncated import Truncated
 
-FORMS: list[type[Gram]] = [Factored, Truncated]
+FORMS: list[type[Gram]] = [Semiseparable, Factored, Truncated]
 
 
 def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:

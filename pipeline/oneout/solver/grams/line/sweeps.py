@@ -1,0 +1,231 @@
+"""Products, factors, solves and the inverse's diagonal, each by sweeps along the line.
+
+Over a million points a state changes a million times by a little. So it is held as high + low, and a step
+errs by an ulp of the change, not of the state. Φ_i crosses gap i; see `states`. W is a diagonal matrix
+of curvatures, and all arrays are in the order of the line.
+"""
+
+from typing import NamedTuple
+
+from oneout.arrays import Array
+from oneout.solver.compiled import scalar
+from oneout.solver.grams.line.states import (
+    Coefficients,
+    Line,
+    carry,
+    matrix,
+    sequential,
+    set_change,
+    slip,
+    vector,
+)
+
+BALANCE = 1e8  # any positive bound will do: it only keeps a quotient finite
+
+
+class Factor(NamedTuple):
+    """G + 1/W = L·diag(d)·Lᵀ, with L_ji = eᵀ·Φ_j ⋯ Φ_(i+1)·t_i / d_i for j > i."""
+
+    curvature: Array  # (n,): W ≥ 0
+    columns: Array  # (n, m): t
+    keeps: Array  # (n,): k = 1/(W·d), which is 1 where W is 0
+    energies: Array  # (m,): the sum over all points of the diagonal of X, in `factorise`
+
+
+@sequential
+def add_half_product(line: Line, a: Array, rising: bool, out: Array, errors: Array) -> None:
+    """Add to out_i the sum of K(x_i, x_j)·a_j over j ≤ i if `rising`, and else over j > i.
+
+    The moments b ← Φᵀ·b + a_i·e give it as gᵀ·b. Adds a bound on its error to `errors` (Lemma 8.1).
+    a, out: (n,);  errors: (n,), or (0,) to do without
+    """
+    g, gaps, drops = line.g, line.gaps, line.drops
+    m, n = len(g), len(a)
+    change, high, low, lost = matrix(g), vector(g), vector(g), vector(g)
+    for step in range(n):
+        i = step if rising else n - 1 - step
+        gap = i if rising else i + 1
+        set_change(g, line.has_constant, gaps[gap], drops[gap], change)
+        if len(errors):
+            for r in range(m - 1, -1, -1):
+                total = lost[r] * (1 + change[r, r]) + abs(change[r, r] * high[r])
+                for c in range(m):
+                    if c < r:
+                        total += change[c, r] * (lost[c] + abs(high[c]))
+                lost[r] = total
+        for r in range(m - 1, -1, -1):
+            for c in range(m):
+                if c <= r:
+                    low[r] += change[c, r] * high[c]
+            high[r], low[r] = carry(high[r], low[r])
+        before, total = high[0], high[0] + a[i]
+        taken = total - before  # Knuth's exact sum, since a_i is no small change
+        high[0], low[0] = total, low[0] + ((before - (total - taken)) + (a[i] - taken))
+        value = size = 0.0
+        for r in range(m):
+            moment = high[r] if rising or r else before
+            value += g[r] * moment
+            size += abs(g[r]) * (abs(moment) + lost[r])
+        out[i] += value
+        if len(errors):
+            errors[i] += slip(g) * size
+
+
+@scalar
+def _cross(g: Coefficients, change: Array, high: Array, low: Array, margin: float, floor: Array) -> None:
+    """X ← (I + N)·X·(I + N)ᵀ + margin·diag(ρ), for X = high + low, of which the upper triangle is held.
+
+    ρ bounds the row sums of the terms of that change, with `floor` added to those of |X|.
+    change: (m, m), N, upper triangular;  high, low: (m, m);  floor: (m,)
+    """
+    m = len(g)
+    state, moved, rows, reach = matrix(g), matrix(g), vector(g), 0.0
+    for r in range(m):
+        for c in range(m):
+            state[r, c] = high[min(r, c), max(r, c)] + low[min(r, c), max(r, c)]
+    for r in range(m):
+        rows[r], column = floor[r], 0.0
+        for c in range(m):
+            rows[r] += abs(state[r, c])
+            if c <= r:
+                column += abs(change[c, r])
+        reach = max(reach, column)
+    for r in range(m):
+        size = 0.0
+        for c in range(m):
+            if c >= r:
+                size += abs(change[r, c]) * rows[c]
+        low[r, r] += margin * (size * (1 + reach) + reach * rows[r])
+    for r in range(m):
+        for c in range(r, m):
+            total = change[r, r] * state[r, c]
+            for j in range(r + 1, m):
+                total += change[r, j] * state[j, c]
+            moved[r, c] = total
+    for r in range(m):
+        for c in range(m):
+            if c >= r:
+                low[r, c] += moved[r, c]
+                moved[r, c] += state[r, c]
+    for c in range(m):
+        for r in range(c + 1):
+            total = low[r, c]
+            for j in range(c, m):
+                total += moved[r, j] * change[c, j]
+            low[r, c] = total
+    for r in range(m):
+        for c in range(m):
+            if c >= r:
+                high[r, c], low[r, c] = carry(high[r, c], low[r, c])
+
+
+@sequential
+def factorise(line: Line, side: float, factor: Factor) -> bool:
+    """Fill the factor: X ← Φ·X·Φᵀ;  t = g − X·e;  d = 1/W + t_0;  X += t·tᵀ/d. False if some d ≤ 0.
+
+    With side = 1 or −1 all rounding is directed, so that L·d·Lᵀ is below or above G + 1/W (Lemma 8.2).
+    """
+    g, gaps, drops = line.g, line.gaps, line.drops
+    m, margin, (curvature, columns, keeps, energies) = len(g), side * slip(g), factor
+    change, high, low, t = matrix(g), matrix(g), matrix(g), vector(g)
+    floor, energy = vector(g), vector(g)
+    for r in range(m):  # for the rounding of g itself
+        floor[r] = abs(g[r])
+        floor[0] += abs(g[r]) if r else 0.0
+    for r in range(m):
+        low[r, r] = margin * floor[r]
+    for i in range(len(keeps)):
+        set_change(g, line.has_constant, gaps[i], drops[i], change)
+        _cross(g, change, high, low, margin, floor)
+        size = 0.0
+        for r in range(m):
+            t[r] = columns[i, r] = (g[r] - high[0, r]) - low[0, r]
+            size += abs(t[r])
+        w = curvature[i]
+        pivot = (1 - margin) + w * (t[0] - margin * abs(t[0]))
+        if not pivot > 0:
+            return False
+        keeps[i] = 1 / pivot
+        gain = w * keeps[i]
+        for r in range(m):
+            for c in range(m):
+                if c >= r:
+                    low[r, c] += gain * (t[r] * t[c] + (margin * size * abs(t[r]) if c == r else 0.0))
+        for r in range(m):
+            energy[r] += high[r, r] + low[r, r]
+    for r in range(m):
+        energies[r] = energy[r]
+    return True
+
+
+@sequential
+def inverse_diagonal(line: Line, factor: Factor, side: float, out: Array) -> None:
+    """out_i = tᵀ·Z·t, so that the diagonal of A = (L·d·Lᵀ)⁻¹ is 1/d + out/d².
+
+    From the last point down, with w = t/d:  Z ← Φᵀ·((I − e·wᵀ)·Z·(I − w·eᵀ) + e·eᵀ/d)·Φ. The entries of Z
+    are held in reverse, which makes Φᵀ upper triangular. With side = 1 or −1 it errs up or down (Lemma 8.2).
+    out: (n,)
+    """
+    g, gaps, drops, (curvature, columns, keeps, _) = line.g, line.gaps, line.drops, factor
+    m, e, margin = len(g), len(g) - 1, side * slip(g)
+    change, flipped, high, low = matrix(g), matrix(g), matrix(g), matrix(g)
+    t, no_floor = vector(g), vector(g)
+    for i in range(len(keeps) - 1, -1, -1):
+        set_change(g, line.has_constant, gaps[i + 1], drops[i + 1], change)
+        for r in range(m):
+            t[r] = columns[i, e - r]
+            for c in range(m):
+                flipped[r, c] = change[e - c, e - r]
+        _cross(g, flipped, high, low, margin, no_floor)
+        gain, form, sizes, length = curvature[i] * keeps[i], 0.0, 0.0, 0.0
+        for r in range(m):
+            length += abs(t[r])
+        balance = length / abs(t[e]) if length < BALANCE * abs(t[e]) else BALANCE
+        for r in range(m):
+            image = size = 0.0
+            for c in range(m):
+                term = high[min(r, c), max(r, c)] * t[c]
+                image, size = image + term, size + abs(term)
+            form += t[r] * image + margin * abs(t[r]) * size
+            sizes += size
+            low[r, e] -= gain * image * (2 if r == e else 1)
+            low[r, r] += margin * gain * size / balance
+        out[i] = form
+        low[e, e] += gain * (1 + gain * form + margin * (1 + sizes * balance))
+
+
+@sequential
+def solve(line: Line, factor: Factor, v: Array, out: Array, image: Array) -> None:
+    """out = (I + W·G)⁻¹·v and image = G·out.
+
+    Up:  f ← Φ·f;  z = k·(v − W·f_0);  f += t·z.   Down:  out = z − W·k·tᵀb;  b ← Φᵀ·(b + out·e).
+    v, out, image: (n,)
+    """
+    g, gaps, drops, (curvature, columns, keeps, _) = line.g, line.gaps, line.drops, factor
+    m, change, f, b = len(g), matrix(g), vector(g), vector(g)
+    for i in range(len(v)):
+        set_change(g, line.has_constant, gaps[i], drops[i], change)
+        for r in range(m):
+            total = 0.0
+            for c in range(m):
+                if c >= r:
+                    total += change[r, c] * f[c]
+            f[r] += total
+        out[i] = z = keeps[i] * (v[i] - curvature[i] * f[0])
+        for r in range(m):
+            f[r] += columns[i, r] * z
+        image[i] = f[0]
+    for i in range(len(v) - 1, -1, -1):
+        total = 0.0
+        for r in range(m):
+            total += columns[i, r] * b[r]
+        image[i] += keeps[i] * total
+        out[i] -= curvature[i] * keeps[i] * total
+        b[0] += out[i]
+        set_change(g, line.has_constant, gaps[i], drops[i], change)
+        for r in range(m - 1, -1, -1):
+            total = 0.0
+            for c in range(m):
+                if c <= r:
+                    total += change[c, r] * b[c]
+            b[r] += total
