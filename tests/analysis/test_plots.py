@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 import oneout
 from analysis.made_up import N, summary_of
 from oneout import plots
+from oneout.analysis.curves import Curves
+from oneout.analysis.readings import verdicts_of
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +53,7 @@ def rendered_text(ax):
 @pytest.mark.parametrize("name", plots.__all__)
 def test_each_draws_on_the_axes_it_is_given_and_changes_no_setting(folder, ax, name):
     before = matplotlib.rcParams.copy()
-    labels = {"c_n": "n"} if name == "bound_chain" else {}
+    labels = {"c_n": "n"} if name in ("bound_chain", "proof_steps") else {}
     assert getattr(plots, name)(folder, ax, **labels) is ax
     assert "<text" in rendered_text(ax) and ax.has_data()
     assert dict.__eq__(matplotlib.rcParams, before)
@@ -90,6 +92,35 @@ def test_the_chain_holds_only_bounds_on_the_loo_error(summary, cell, ax):
     assert "parameter_stability" not in rendered_text(ax)
     with pytest.raises(oneout.Refused, match="Choose one by c_n"):
         plots.bound_chain(summary, ax)
+
+
+def test_the_steps_of_a_proof_add_up_to_its_gap(cell, ax):
+    plots.proof_steps(cell, ax, bound="least_squares_oracle")
+    drawn = [each.get_ydata() for each in ax.lines if len(each.get_ydata()) == 3 and not each.get_gid()]
+    gap = cell.bound_gap.sel(bound="least_squares_oracle").values
+    assert np.nansum(drawn, axis=0) == pytest.approx(gap)
+    with pytest.raises(oneout.Refused, match="svm_oracle has no gap on this curve"):
+        plots.proof_steps(cell, ax, bound="svm_oracle")
+
+
+def test_a_huge_bound_is_named_and_does_not_flatten_the_rest(cell, ax):
+    cell = cell.copy(deep=True)
+    cell.bound_rhs.loc[{"bound": "power_oracle"}] = 1e5
+    assert "off the scale, up to 1e+05" in rendered_text(plots.bound_chain(cell, ax))
+    assert ax.get_ylim()[1] < 10
+
+
+def test_p_0_is_drawn_beside_a_bound(cell, ax):
+    plots.learning_curves(cell, ax, bounds="power_oracle")
+    assert line(ax, "p = 0").get_ydata() == pytest.approx(4 / cell.n.values)
+
+
+def test_a_bound_on_every_draw_that_p_0_beats_is_shown_as_vacuous(cell):
+    cell = cell.copy(deep=True)
+    cell.bound_rhs.loc[{"bound": "loo_perturbed_loss"}] = [34, 34, 0.26]
+    (curve,) = Curves(cell)
+    assert curve.of_bound("loo_perturbed_loss", "verdict").tolist() == ["holds"] * 3
+    assert verdicts_of(curve, "loo_perturbed_loss").tolist() == ["vacuous", "vacuous", "holds"]
 
 
 def test_effective_dimension_has_a_line_for_each_distinct_spectrum(folder, ax):

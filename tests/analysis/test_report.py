@@ -36,7 +36,7 @@ def finished(client, tmp_path_factory):
     study = {
         "seed": 1,
         "draws": 8,
-        "bounds": ["least_squares_oracle"],
+        "bounds": ["loo_perturbed_loss", "least_squares_oracle", "svm_oracle"],
         "problem": {"name": "atoms"},
         "grid": {"loss": "squared", "c_n": ["n", "sqrt(n)"], "n": [8, 16, 32]},
     }
@@ -67,14 +67,21 @@ def test_the_command_writes_an_offline_page_and_its_exports(folder, tmp_path, mo
         assert [float(row["slope"]) for row in csv.DictReader(file)] == slopes.tolist()
     drawn = {re.sub(r"-\d+$", "", path.stem).replace("-", "_") for path in (tmp_path / "paper").glob("*.pdf")}
     assert drawn == {"opening", *oneout.plots.__all__}
+    applied, unused = found.text.split("The bounds that apply")[1].split("Bounds that apply to no cell")
+    assert (
+        "E Z ≤ (1 + cM²/n)²·Q_1Section 5" in applied
+        and "svm_oracle" not in applied
+        and "svm_oracle" in unused
+    )
     assert b"/Type3" not in (tmp_path / "paper" / "variance-1.pdf").read_bytes()
 
 
 def test_a_summary_alone_will_do_and_its_text_stays_text(folder, no_figures):
     summary, spectrum = oneout.open_summary(folder), oneout.open_spectrum(folder)
-    summary = summary.assign_coords(loss=[AWKWARD + "loss"], bound=[AWKWARD + "bound"])
+    summary = summary.assign_coords(loss=[AWKWARD + "loss"], bound=[AWKWARD + "bound", "a", "b"])
     summary["loss"], summary["bound"] = summary.loss.astype(object), summary.bound.astype(object)
     summary.attrs["name"] = AWKWARD + "name"
+    summary.note[:] = "a note \x1b[2J"
     first = (0, 0, 0, 0)
     summary.draws_done[first], summary.draws_failed[first], summary.failure[first] = 5, 3, AWKWARD + "failure"
     summary.bound_verdict[first] = "violated"
@@ -84,6 +91,7 @@ def test_a_summary_alone_will_do_and_its_text_stays_text(folder, no_figures):
     found = Page(oneout.write_report(folder))
     assert "script" not in found.tags
     assert all(AWKWARD + part in found.text for part in ("loss", "bound", "name", "failure"))
+    assert "\x1b" not in found.text
     assert (
         found.text.index("3 failed and 0 are missing")
         < found.text.index("Violated")

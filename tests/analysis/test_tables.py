@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from oneout.report.table import Column, Table, latex_text
+from oneout.theory import BOUNDS
 
 AWKWARD = ["=1+1", "+1", "-x", "@sum", " =1", r"$a^b_c$ 5% <&> #~{}\input{x}", '[1] "a, b"', "*", "λ ≤ √n"]
 
@@ -38,6 +39,8 @@ def test_latex_escapes_text_and_sets_numbers_as_mathematics():
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles_and_breaks_a_long_table_across_pages(tmp_path):
     body = table(AWKWARD).latex() + "\n" + table(AWKWARD * 6).latex()
+    statements = [[bound.formula, bound.source] for bound in BOUNDS.values()]
+    body += Table("t", "", "", [Column("statement", formula=True), Column("source")], statements).latex()
     preamble = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
     (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\\end{{document}}", "utf-8")
     done = subprocess.run(

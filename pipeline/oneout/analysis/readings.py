@@ -4,14 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from oneout.analysis.curves import Curve, Curves
-from oneout.analysis.estimates import Measure, is_on_risk, tuning_quantity
+from oneout.analysis.estimates import Estimates, Measure, is_on_risk, tuning_quantity
 from oneout.analysis.exponents import RATE
+from oneout.analysis.proofs import proof_of, proof_steps
 from oneout.analysis.rates import Rate
 from oneout.analysis.wording import counted, describe_slope, signed
+from oneout.arrays import Array
 
 MOST_NOTES = 6
 FASTER, SAME, SLOWER = "faster than bound", "same as bound", "slower than bound"
@@ -93,6 +96,35 @@ def verdicts_of(curve: Curve, bound: str) -> np.ndarray:
     return np.where(
         (stored == "holds") & (curve.of_bound(bound, "rhs") >= curve["zero_risk"]), "vacuous", stored
     )
+
+
+def oracles(curve: Curve) -> list[str]:
+    """The bounds that end a proof on this curve, tightest first."""
+    last = {bound: curve.of_bound(bound, "rhs")[-1] for bound in curve.among.bounds}
+    proofs = {bound: proof_of(curve.among, bound) for bound, right in last.items() if np.isfinite(right)}
+    passed = {step for proof in proofs.values() for step in proof[:-1]}
+    ends = (bound for bound, proof in proofs.items() if len(proof) > 1 and bound not in passed)
+    return sorted(ends, key=last.__getitem__)
+
+
+class Step(NamedTuple):
+    """Along n."""
+
+    name: str
+    slack: Estimates
+    share: Array
+
+
+def steps_of(curve: Curve, bound: str) -> list[Step]:
+    """`oneout.proof_steps` for one curve, after the LOO error itself."""
+    among, gap = curve.among, Measure("gap", bound)
+    steps = proof_steps(among.summary.isel(dict(zip(among.dims, curve.index, strict=True))), bound)
+    slack, se, share = (steps[name].transpose("step", "n").values for name in ("slack", "slack_se", "share"))
+    return [
+        Step(name, gap(curve)._replace(mean=slack[i], se=se[i]), share[i])
+        for i, name in enumerate(steps["step"].values.tolist())
+        if i
+    ]
 
 
 def count_verdicts(curves: Curves, bound: str) -> Counter[str]:

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from oneout.analysis.curves import Curve, Results, varying
 from oneout.analysis.estimates import Measure, bounds_mean_of
-from oneout.analysis.readings import verdicts_of
+from oneout.analysis.readings import oracles, steps_of, verdicts_of
 from oneout.errors import Refused
 from oneout.plots import _canvas as canvas
 
@@ -39,18 +39,20 @@ def chain(curve: Curve) -> list[list[str]]:
     return sorted(links, key=lambda link: -np.nan_to_num(curve.of_bound(link[0], "rhs")[-1]))
 
 
+def _only(summary: Results, labels: dict[str, Any], function: str) -> Curve:
+    if len(curves := canvas.chosen(summary, labels)) > 1:
+        open_dims = ", ".join(varying([curve.place for curve in curves]))
+        raise Refused(f"{function} draws one curve, and here are {len(curves)}. Choose one by {open_dims}.")
+    return curves[0]
+
+
 def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False, **labels: Any) -> Axes:
     """For one curve: the LOO error, and above it every bound on it. With `gaps`, each bound's gap instead.
 
     In a `radius` study the bounds are on the excess risk. A bound so large that it would flatten the rest is
     named in the legend, and not drawn.
     """
-    curve, *others = canvas.chosen(summary, labels)
-    if others:
-        open_dims = ", ".join(varying([each.place for each in (curve, *others)]))
-        raise Refused(
-            f"bound_chain draws one curve, and here are {len(others) + 1}. Choose one by {open_dims}."
-        )
+    curve = _only(summary, labels, "bound_chain")
     measure, n, ax = Measure(curve.among.estimator.bounded_quantity), curve.n, canvas.logarithmic(ax)
     left = measure(curve)
     trivial = curve["zero_risk"] - (curve["reference_risk"] if measure.quantity == "excess_risk" else 0)
@@ -72,6 +74,33 @@ def bound_chain(summary: Results, ax: Axes | None = None, *, gaps: bool = False,
     canvas.sample_sizes(ax, n)
     ylabel = f"gap above the {measure.title}" if gaps else f"{measure.title} and its bounds"
     return canvas.finish(ax, canvas.names([curve.place])[0], "sample size $n$", ylabel)
+
+
+def proof_steps(summary: Results, ax: Axes | None = None, *, bound: str | None = None, **labels: Any) -> Axes:
+    """For one curve: the slack that each step of a proof adds, against n, and its last share of the gap.
+
+    `bound` ends the proof. The default is the oracle bound that is tightest at the largest n.
+    """
+    curve = _only(summary, labels, "proof_steps")
+    if bound is None and not (bound := next(iter(oracles(curve)), None)):
+        raise Refused("No oracle bound of the study applies to this curve. Add one to its `bounds`.")
+    ax = canvas.logarithmic(ax)
+    for index, step in enumerate(steps_of(curve, bound)):
+        if np.isnan(step.slack.mean).all():
+            raise Refused(f"{bound} has no gap on this curve: {curve.of_bound(bound, 'reason')[-1]}.")
+        name, slack = f"{index + 1}. {step.name}", step.slack
+        if (nothing := np.abs(slack.mean) <= slack.resolution).all():
+            canvas.key(ax, f"{name}\nadds nothing", linestyle="")
+        else:
+            name += (
+                f"\n{step.share[-1]:z.1%} of the gap at the largest n" if np.isfinite(step.share[-1]) else ""
+            )
+            canvas.trace(
+                ax, curve.n, np.where(nothing, 0, slack.mean), slack.margin, name, **canvas.style(index)
+            )
+    canvas.sample_sizes(ax, curve.n)
+    title = f"{bound}: {canvas.names([curve.place])[0]}"
+    return canvas.finish(ax, title, "sample size $n$", "slack that each step adds")
 
 
 def verdicts_size(curves: list[Curve]) -> tuple[float, float]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from oneout.analysis.curves import Curves
-from oneout.analysis.readings import count_verdicts, verdicts_of
+from oneout.analysis.curves import Curve, Curves
+from oneout.analysis.readings import count_verdicts, oracles, steps_of, verdicts_of
 from oneout.report.table import Column, Table
 from oneout.report.tables import SIZE, table_of
 
@@ -59,6 +59,27 @@ def unused(curves: Curves) -> Table:
             reasons = Counter(filter(None, curves.array("bound_reason", bound).ravel().tolist()))
             rows.append(({}, [*_named(curves, bound), max(reasons, key=reasons.__getitem__, default="")]))
     return table_of("unused-bounds", "Bounds that apply to no cell", "", [*_NAMED, Column("why not")], rows)
+
+
+def slack(curves: list[Curve]) -> Table:
+    return table_of(
+        "proof-steps",
+        "The slack of each proof",
+        "At the largest n, for the curves of the first figure.",
+        [
+            Column("bound"),
+            Column("step"),
+            Column("slack", "#.3g"),
+            Column("±", "#.2g"),
+            Column("share", ".3f"),
+        ],
+        [
+            (curve.place, [bound, step.name, step.slack.mean[-1], step.slack.margin[-1], step.share[-1]])
+            for curve in curves
+            for bound in oracles(curve)
+            for step in steps_of(curve, bound)
+        ],
+    )
 
 
 def sides(curves: Curves, verdicts: tuple[str, ...], name: str, title: str) -> Table:

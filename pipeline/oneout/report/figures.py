@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from oneout import plots
 from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure
-from oneout.analysis.readings import best_schedules, by_schedule
+from oneout.analysis.readings import best_schedules, by_schedule, oracles
 from oneout.analysis.wording import describe_place
 from oneout.plots._bounds import applicable, chain, verdicts_size
 from oneout.plots._canvas import SIZE
@@ -79,6 +79,12 @@ def _spread(things: list[Thing], most: int) -> list[Thing]:
     return [things[round(index)] for index in np.linspace(0, len(things) - 1, min(len(things), most))]
 
 
+def _box(curves: list[Curve]) -> xr.Dataset:
+    """The smallest selection from their summary that holds them all."""
+    among, indices = curves[0].among, map(np.unique, np.transpose([curve.index for curve in curves]))
+    return among.summary.isel(dict(zip(among.dims, indices, strict=True)))
+
+
 def _panel(name: str, description: str, size: tuple[float, float], draw: Callable[..., Any]) -> Panel:
     figure = Figure(figsize=size, layout="constrained")
     draw(figure.subplots())
@@ -91,14 +97,33 @@ def _gallery(
     """Of too many groups, it shows an even spread. `stem` names the panels' files."""
     panels = []
     for number, group in enumerate(_spread(groups, MOST_PANELS), start=1):
-        among, places = group[0].among, [curve.place for curve in group]
-        indices = map(np.unique, np.transpose([curve.index for curve in group]))
-        box = among.summary.isel(dict(zip(among.dims, indices, strict=True)))
+        box, places = _box(group), [curve.place for curve in group]
         shared = {dim: value for dim, value in places[0].items() if dim not in varying(places)}
         name = f"{stem or plot.__name__.replace('_', '-')}-{number}"
         size = verdicts_size(group) if plot is plots.verdicts else SIZE
         panels.append(_panel(name, f"{title}. {describe_place(shared)}", size, partial(plot, box, **options)))
     return Gallery(title, note, plot.__name__, panels, len(groups) - len(panels))
+
+
+def _slack(curves: Curves) -> Gallery:
+    """A panel for each oracle bound, on the first of the best curves to which it applies."""
+    first: dict[str, Curve] = {}
+    for curve in best_schedules(curves):
+        first |= {bound: curve for bound in oracles(curve) if bound not in first}
+    panels = [
+        _panel(
+            f"proof-steps-{number}",
+            f"The slack of {bound}. {describe_place(curve.place)}",
+            SIZE,
+            partial(plots.proof_steps, _box([curve]), bound=bound),
+        )
+        for number, (bound, curve) in enumerate(first.items(), start=1)
+    ]
+    note = (
+        "Each proof is a chain of inequalities from the leave-one-out error up to an oracle bound. A step's "
+        "slack is its right side less that of the step before. oneout.plots.proof_steps draws any curve's."
+    )
+    return Gallery("Where the slack is", note, "proof_steps", panels)
 
 
 def headline(curves: Curves) -> list[Curve]:
@@ -129,7 +154,7 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
     found = [
         _gallery(
             "Learning curves",
-            "Every curve of the study. Predicted slopes pass through the last point.",
+            "Predicted slopes pass through the last point.",
             plots.learning_curves,
             panels(having(measure)),
             quantity=measure.quantity,
@@ -160,6 +185,7 @@ def galleries(curves: Curves, spectrum: xr.Dataset, measure: Measure) -> list[Ga
         _gallery(
             "The chain of bounds", "Bounds with the same right side share a line.", plots.bound_chain, chains
         ),
+        _slack(curves),
         _gallery(
             "Verdicts",
             "A vacuous bound is no better than p = 0. Bounds that apply nowhere in a panel are left out.",

@@ -28,6 +28,7 @@ def _tables(folder: RunFolder, curves: Curves, measure: Measure, running: bool) 
     details = [
         tables.local_slopes(curves, measure),
         tables.estimates(curves),
+        bound_tables.slack(headline(curves)),
         bound_tables.sides(curves, bound_tables.VERDICTS, "bound-sides", "Both sides of every bound"),
     ]
     if curves.estimator.has_folds:

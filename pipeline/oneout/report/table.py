@@ -94,6 +94,11 @@ class Table:
             " & ".join(row) + r" \\" for row in [[latex_text(c.title) for c in self.columns], *body]
         )
         across = rf"\multicolumn{{{len(self.columns)}}}{{p{{11cm}}}}"
+        formulas = {row[i] for i, column in enumerate(self.columns) if column.formula for row in self.rows}
+        footnotes = (
+            f"{mark} {latex_formula(text) if text in formulas else latex_text(text)}"
+            for text, mark in self.footnotes.items()
+        )
         long = len(rows) > _MOST_ON_A_PAGE
         environment = "longtable" if long else "tabular"
         return "\n".join(
@@ -105,10 +110,7 @@ class Table:
                 r"\midrule" + r" \endhead" * long,
                 *lines,
                 r"\bottomrule",
-                *(
-                    rf"{across}{{\footnotesize {mark} {latex_text(text)}}} \\"
-                    for text, mark in self.footnotes.items()
-                ),
+                *(rf"{across}{{\footnotesize {footnote}}} \\" for footnote in footnotes),
                 rf"\end{{{environment}}}" + "\n",
             ]
         )

@@ -63,7 +63,11 @@ def slopes(curves: Curves, measure: Measure, name: str) -> Table:
         f"A curve “bends” if a power law is rejected at the level {LACK_OF_FIT_LEVEL:g}; its slope "
         "then depends on the range.",
         [Column(title, ".3f") for title in ("slope", "low", "high", "finite-n theory", "predicted")]
-        + [Column("kind of prediction"), Column("measured against it"), Column("its source", aside=True)]
+        + [
+            Column("kind of prediction"),
+            Column("measured against it"),
+            Column("its source", aside=True, formula=True),
+        ]
         + [Column("bends"), Column("remark", aside=True)],
         [(curve.place, row(RateFit(measure)(curve))) for curve in curves] if len(curves.n) > 1 else [],
     )
