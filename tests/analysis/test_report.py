@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import oneout
+from oneout.analysis.selfcheck import DIFFERS
 from oneout.cli import outcome
 from oneout.cli.commands import app
 from oneout.report import figures, page
@@ -111,6 +112,22 @@ def test_during_a_run_the_missing_draws_come_first(folder, monkeypatch, lost, mi
         text = Page(oneout.write_report(folder)).text
     assert text.index("still writing") < text.index(f"0 failed and {missing} are missing")
     assert "no draws are done" in text
+
+
+def test_a_failed_self_check_and_stale_values_come_first(folder, no_figures, capsys, recwarn):
+    summary, spectrum = oneout.open_summary(folder), oneout.open_spectrum(folder)
+    last = (0, 0, 0, -1)
+    summary.self_check[last], summary.draws_stale[last] = "differs", 7
+    summary.note[last] = f"a remark; {DIFFERS}; another"
+    with (store := RunFolder(folder)).writing():
+        write_summary(store, summary, spectrum)
+    outcome.show_summary(summary)
+    page, terminal = Page(oneout.write_report(folder)).text, " ".join(capsys.readouterr().out.split())
+    for text in (page, terminal):
+        assert text.count("self-check failed") == 1 and "squared, s = 2, c_n = n, n = 32" in text
+        assert "Stale: 7 draws and 0 constants" in text and "In 1 cell, a remark; another." in text
+    assert page.index("self-check failed") < page.index("slope")
+    assert not [each for each in recwarn if "stale" in str(each.message)]
 
 
 def test_a_radius_study_with_one_n_and_no_bounds(run, tmp_path):

@@ -13,10 +13,12 @@ from oneout.analysis.estimates import Estimates, Measure, is_on_risk, tuning_qua
 from oneout.analysis.exponents import RATE
 from oneout.analysis.proofs import proof_of, proof_steps
 from oneout.analysis.rates import Rate
-from oneout.analysis.wording import counted, describe_slope, signed
+from oneout.analysis.selfcheck import DIFFERS
+from oneout.analysis.wording import counted, describe_place, describe_slope, signed
 from oneout.arrays import Array
 
 MOST_NOTES = 6
+_CELLS_NAMED = 3
 FASTER, SAME, SLOWER = "faster than bound", "same as bound", "slower than bound"
 
 
@@ -62,9 +64,31 @@ class Comparison:
         return self.verdict not in ("", FASTER, SAME) and not self.verdict.startswith("agrees")
 
 
+def alarms(curves: Curves) -> list[str]:
+    """Why the numbers may be wrong: a failed self-check, or stale values."""
+    found = []
+    if failing := [
+        describe_place(curve.place | {"n": int(n)})
+        for curve in curves
+        for n in curve.n[curve["self_check"].astype(object) == "differs"]
+    ]:
+        named = "; ".join(failing[-_CELLS_NAMED:])
+        found.append(f"In {counted(len(failing), 'cell')} the {DIFFERS}. See {named}.")
+    draws, constants = (int(np.nansum(curves.array(f"{what}_stale"))) for what in ("draws", "constants"))
+    if draws or constants:
+        found.append(
+            f"Stale: {counted(draws, 'draw')} and {counted(constants, 'constant')}, whose computation has "
+            "since been corrected. Run the study again into the same folder, which recomputes only those."
+        )
+    return found
+
+
 def notes(curves: Curves) -> list[str]:
-    """The commonest of the summary's notes, as sentences."""
-    counts = Counter(filter(None, curves.array("note").ravel().tolist()))
+    """The commonest of the summary's notes, as sentences. The self-check's is among the `alarms`."""
+    texts = (
+        "; ".join(part.strip("; ") for part in note.split(DIFFERS)) for note in curves.array("note").flat
+    )
+    counts = Counter(filter(None, (text.strip("; ") for text in texts)))
     found = [f"In {counted(count, 'cell')}, {note}." for note, count in counts.most_common(MOST_NOTES)]
     others = f"The summary's variable `note` holds {counted(len(counts) - MOST_NOTES, 'other')}."
     return found + [others] * (len(counts) > MOST_NOTES)

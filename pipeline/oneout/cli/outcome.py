@@ -8,7 +8,7 @@ import xarray as xr
 from oneout.analysis.curves import Curve, Curves, varying
 from oneout.analysis.estimates import Measure, main_quantity
 from oneout.analysis.rates import RateFit
-from oneout.analysis.readings import Comparison, notes, tally_of_bounds, violations
+from oneout.analysis.readings import Comparison, alarms, notes, tally_of_bounds, violations
 from oneout.analysis.wording import counted, describe_place, estimate, interval, label, number
 from oneout.cli.display import paragraph, say, show_table
 
@@ -73,6 +73,9 @@ def show_summary(summary: xr.Dataset) -> None:
         paragraph(tally)
     if broken := violations(curves):
         paragraph(f"VIOLATED: {broken}")
+    for alarm in alarms(curves):
+        say("")
+        paragraph(f"WARNING: {alarm}", "  ")
 
 
 def _slope(curve: Curve, measure: Measure, remarks: _Remarks) -> tuple[Comparison, str]:

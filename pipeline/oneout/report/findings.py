@@ -9,6 +9,7 @@ from oneout.analysis.estimates import Measure
 from oneout.analysis.rates import RateFit
 from oneout.analysis.readings import (
     Comparison,
+    alarms,
     by_schedule,
     notes,
     tally_of_bounds,
@@ -96,6 +97,7 @@ def _bounds(curves: Curves) -> Iterator[Finding]:
 def findings(curves: Curves, measure: Measure, shown: list[Curve], running: bool) -> list[Finding]:
     """`shown` are the curves of the opening figure."""
     return [
+        *(Finding(text, alarming=True) for text in alarms(curves)),
         *_outcomes(curves, measure, shown),
         *_rates(curves, measure),
         *_draws(curves, running),

@@ -3,6 +3,7 @@
 import base64
 import os
 import uuid
+import warnings
 from importlib.resources import files
 from pathlib import Path
 
@@ -79,10 +80,12 @@ def write_report(dir: Folder, *, out: Folder | None = None, export: Folder | Non
     LaTeX, and the figures, as PDF.
     """
     folder = RunFolder(dir)
-    running, curves = folder.in_use(), Curves(open_summary(dir))
-    measure = Measure(main_quantity(curves))
-    sections, shown = _tables(folder, curves, measure, running), headline(curves)
-    first, figures = opening(shown, measure), galleries(curves, open_spectrum(dir), measure)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* holds stale values")  # the page says so
+        running, curves = folder.in_use(), Curves(open_summary(dir))
+        measure, spectrum = Measure(main_quantity(curves)), open_spectrum(dir)
+        sections, shown = _tables(folder, curves, measure, running), headline(curves)
+    first, figures = opening(shown, measure), galleries(curves, spectrum, measure)
     environment = jinja2.Environment(
         autoescape=True,
         finalize=_printable,

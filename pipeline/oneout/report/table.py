@@ -21,6 +21,11 @@ _LITERAL = UnicodeToLatexConversionRule(
         (re.compile('"'), r"\\texttt{\\char34}"),
         (re.compile("\n"), " "),
         (re.compile("√"), r"\\ensuremath{\\surd}"),
+        (
+            re.compile("·"),
+            r"\\ensuremath{\\cdot}",
+        ),  # the library's forms of these two are bitmaps in some fonts
+        (re.compile("²"), r"\\textsuperscript{2}"),
         (re.compile("ᵀ"), r"\\textsuperscript{T}"),
         (re.compile("(.)\N{COMBINING CIRCUMFLEX ACCENT}"), lambda found: _hatted(found[1])),
     ],
@@ -28,7 +33,7 @@ _LITERAL = UnicodeToLatexConversionRule(
 _SCRIPTS = UnicodeToLatexConversionRule(
     RULE_REGEX,
     [
-        (re.compile(r"_(?<!\w\w_)(\w{1,2}\b|\{[^}]*\})"), lambda found: _script("sub", found[1])),
+        (re.compile(r"_(?<!\w\w_)([^\W²](?![^\W²])|\{[^}]*\})"), lambda found: _script("sub", found[1])),
         (re.compile(r"\^(\([^()]*\)|\w)"), lambda found: _script("super", found[1])),
     ],
 )
@@ -38,6 +43,7 @@ _TEXT, _FORMULA = (
 )
 _LONGEST_UNBROKEN = 32  # characters; a column with more is set as a paragraph
 _MOST_ON_A_PAGE = 40
+_MOST_COLUMNS = 8  # that fit across a page at the usual size
 
 
 class Column(NamedTuple):
@@ -104,6 +110,7 @@ class Table:
         return "\n".join(
             [
                 rf"% {self.title}. Needs \usepackage{{booktabs{',longtable' * long}}}.",
+                r"\begingroup" + r"\footnotesize" * (len(self.columns) > _MOST_COLUMNS),
                 rf"\begin{{{environment}}}{{{alignment}}}",
                 r"\toprule",
                 header,
@@ -111,7 +118,8 @@ class Table:
                 *lines,
                 r"\bottomrule",
                 *(rf"{across}{{\footnotesize {footnote}}} \\" for footnote in footnotes),
-                rf"\end{{{environment}}}" + "\n",
+                rf"\end{{{environment}}}",
+                r"\endgroup" + "\n",
             ]
         )
 
@@ -144,7 +152,8 @@ def _hatted(letter: str) -> str:
 
 def _latex_cell(column: Column, shown: str) -> str:
     if not column.form:
-        return latex_formula(shown) if column.formula else latex_text(shown)
+        ragged = r"\rightskip=0pt plus 1fil " * (len(shown) > _LONGEST_UNBROKEN)
+        return ragged + (latex_formula(shown) if column.formula else latex_text(shown))
     if shown == "-":
         return "--"
     return "$" + re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", shown).replace("inf", r"\infty") + "$"
