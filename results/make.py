@@ -12,6 +12,8 @@ from findings import HEADER, HERE, SLACK, table
 from matplotlib.figure import Figure
 
 from oneout import plots
+from oneout.store import RunFolder
+from oneout.store.summary import archive_summary
 
 INTRODUCTION = f"""# The papers' claims, measured
 
@@ -56,10 +58,10 @@ def pages() -> dict[str, str]:
 def run(study: str) -> None:
     folder = HERE.parent / "runs" / study
     subprocess.run([sys.executable, "-m", "oneout", "run", study, "--out", folder], check=True)
-    shutil.rmtree(HERE / study, ignore_errors=True)
-    shutil.copytree(
-        folder, HERE / study, ignore=shutil.ignore_patterns("draws.zarr", "files", "report.html", ".*")
-    )
+    (kept := HERE / study).mkdir(exist_ok=True)
+    archive_summary(RunFolder(folder), kept)
+    for name in ("study.toml", "provenance.json"):
+        shutil.copyfile(folder / name, kept / name)
 
 
 def main() -> None:
