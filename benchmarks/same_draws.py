@@ -14,22 +14,20 @@ from pathlib import Path
 
 import numpy as np
 import tomli_w
-from release import environment
+from release import environment, release_path
 
 import oneout
 
 DRAWS = 2
 LARGEST_N = 512  # of a study with c_n; the release takes seconds a draw beyond
-RISKS = ("risk", "fold_risk", "excess_risk", "misclassification_risk")
-
-
-def released_studies() -> Path:
-    code = "from oneout.study import shipped_studies; print(shipped_studies()['quickstart'].parent)"
-    return Path(
-        subprocess.check_output(
-            [sys.executable, "-c", code], env=environment(released=True), text=True
-        ).strip()
-    )
+RISKS = ("risk", "fold_risk", "excess_risk")
+RUNNER = """
+import pathlib, sys, distributed, oneout
+local = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, **local) as client:
+    for study in pathlib.Path(sys.argv[1]).glob("*.toml"):
+        oneout.run(study, study.with_suffix("." + sys.argv[2]), client=client)
+"""
 
 
 def shortened(path: Path) -> str:
@@ -41,14 +39,14 @@ def shortened(path: Path) -> str:
     return tomli_w.dumps(table)
 
 
-def compare(path: Path, scratch: Path) -> str:
-    (study := scratch / path.name).write_text(shortened(path), "utf-8")
-    runs = []
-    for released in (True, False):
-        out = scratch / f"{path.stem}-{released}"
-        command = [sys.executable, "-m", "oneout", "run", study, "--out", out, "--workers", "1"]
-        subprocess.run(command, env=environment(released=released), check=True, capture_output=True)
-        runs.append(oneout.open_draws(out, bounds=True).load())
+def run_all(studies: Path, released: bool) -> None:
+    """In one process, so that each version is loaded once."""
+    command = [sys.executable, "-c", RUNNER, studies, "release" if released else "now"]
+    subprocess.run(command, env=environment(released=released), check=True, stderr=subprocess.DEVNULL)
+
+
+def compare(study: Path) -> str:
+    runs = (oneout.open_draws(study.with_suffix(end), bounds=True).load() for end in (".release", ".now"))
     old, new = runs
     new = new.sel(bound=old.bound)
     certificate = (old.certificate + new.certificate).fillna(0)
@@ -59,9 +57,9 @@ def compare(path: Path, scratch: Path) -> str:
         # A loss moves by at most its slope times a certificate. Slopes here stay under 100.
         beyond = there & ~(change <= 100 * certificate * np.maximum(1, abs(old[name])) + 1e-12)
         if beyond.any():
-            scale = abs(old.excess_risk).mean("draw") if name in RISKS[:3] else abs(old[name]).mean("draw")
+            scale = abs(old.excess_risk).mean("draw") if name in RISKS else abs(old[name]).mean("draw")
             moved.append(f"`{name}` {float((change / scale).where(beyond).max()):.1e}")
-    return f"| {path.stem} | {equal / count:.0%} of {count:,} | {', '.join(moved) or 'none'} |"
+    return f"| {study.stem} | {equal / count:.0%} of {count:,} | {', '.join(moved) or 'none'} |"
 
 
 def main() -> None:
@@ -71,9 +69,13 @@ def main() -> None:
     )
     print("| --- | --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        for path in sorted(released_studies().glob("*.toml")):
+        for path in (release_path().parent / "studies").glob("*.toml"):
             if path.stem in sys.argv[1:] or not sys.argv[1:]:
-                print(compare(path, Path(scratch)), flush=True)
+                Path(scratch, path.name).write_text(shortened(path), "utf-8")
+        for released in (True, False):
+            run_all(Path(scratch), released)
+        for study in sorted(Path(scratch).glob("*.toml")):
+            print(compare(study), flush=True)
 
 
 if __name__ == "__main__":

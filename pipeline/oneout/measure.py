@@ -29,7 +29,7 @@ LISTED_EIGENVALUES = 512
 def population_of(cell: Cell) -> Population:
     problem, loss = cell.problem, cell.loss
     moments, risks, traits = problem.moments(loss.task), problem.facts(loss), problem.traits(loss)
-    return Population(
+    found = Population(
         reference_risk=cell.reference_risk,
         zero_risk=risks.zero_risk,
         note=risks.note,
@@ -39,8 +39,8 @@ def population_of(cell: Cell) -> Population:
         spectral_decay=problem.decay,
         source_exponent=traits.source,
         traits=" ".join(traits_of(loss, traits, cell.varying, problem.independent)),
-        **cell.estimator.population(cell),  # type: ignore[arg-type]
     )
+    return cell.estimator.completed(found, cell)
 
 
 def spectrum_of(problem: Problem, estimator: Estimator) -> dict[str, list[float]]:
@@ -50,7 +50,7 @@ def spectrum_of(problem: Problem, estimator: Estimator) -> dict[str, list[float]
     except NotApplicable:
         return {}
     return {
-        "eigenvalue": spectrum.eigenvalues[:LISTED_EIGENVALUES].tolist(),
+        "eigenvalue": spectrum.leading(LISTED_EIGENVALUES).tolist(),
         "lam": SCALES.tolist(),
         "effective_dimension": [spectrum.dimension(lam) for lam in SCALES],
         "m_lambda": [math.sqrt(spectrum.leverage(lam)) for lam in SCALES],

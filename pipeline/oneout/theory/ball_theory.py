@@ -11,9 +11,9 @@ from scipy.optimize import brentq, minimize_scalar
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.experiment.cell import Cell
-from oneout.experiment.estimators.ball import best_in_ball
 from oneout.model.losses import Loss
 from oneout.problems import Problem
+from oneout.problems.ball import best_in_ball
 
 _LOG_RANGE = (-32.0, 200.0)  # of λ/M_H²
 
@@ -83,10 +83,10 @@ class BallTheory:
         return 12 * self.c_l * self.radius**2 + self.c_omega**2 / (self.c_l * self.m_h2)
 
     def m_lam(self, lam: float) -> float:
-        return math.sqrt(self.problem.basis_spectrum.leverage(lam))
+        return math.sqrt(self.problem.basis_spectrum.leverage_above(lam))
 
     def epsilon(self, lam: float, t: float) -> float:
-        dimension = self.problem.basis_spectrum.dimension(lam)
+        dimension = self.problem.basis_spectrum.dimension_above(lam)
         return math.sqrt(2 * t * dimension / self.n) + 4 * t * self.m_lam(lam) / self.n
 
     def fluctuation(self, lam: float) -> float:
@@ -121,7 +121,7 @@ class BallTheory:
         """The least λ ≥ 32ρ²t·M_H²·D̃/n, with D̃ = max(D_λ, 1/(2ρ))."""
         factor = 32 * self.rho**2 * self.t() * self.m_h2 / self.n
         spectrum = self.problem.basis_spectrum
-        return self._least(lambda lam: factor * max(spectrum.dimension(lam), 0.5 / self.rho) - lam)
+        return self._least(lambda lam: factor * max(spectrum.dimension_above(lam), 0.5 / self.rho) - lam)
 
     @cached_property
     def whitener(self) -> Array:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from oneout.experiment.estimators.base import Estimator, Scale
 from oneout.experiment.training import TrainingSet
 from oneout.model.losses import Loss
 from oneout.problems import Problem
+from oneout.problems.ball import best_in_ball
 from oneout.problems.spectrum import Spectrum
 from oneout.solver.ball import minimise_in_ball
 
@@ -33,15 +33,6 @@ class BallFit:
     train_error: float
     norm_squared: float
     certificate: float  # a bound on its excess training error
-
-
-@lru_cache(maxsize=64)
-def best_in_ball(problem: Problem, loss: Loss, radius: float) -> Array:
-    """The coefficients of p_Ω, the minimiser of the true risk."""
-    response = problem.law.response(loss.task)
-    return minimise_in_ball(
-        problem.node_basis, problem.law.weights, lambda p: response.slopes(loss, p), radius
-    )[0]
 
 
 def _radius(entry: Any) -> float:
@@ -70,11 +61,10 @@ class Ball(Estimator):
         return losses
 
     def check(self, cell: Cell) -> None:
-        if not cell.problem.knows_population:
-            raise ValueError("needs a problem that supplies its population")
+        cell.problem.check_ball()
 
     def width(self, problem: Problem, n: int) -> float:
-        return problem.basis(problem.law.nodes[:1]).shape[1]
+        return problem.basis_size
 
     def memory(self, problem: Problem, n: int) -> float:
         width, copies = self.width(problem, n), 2 if problem.intercept else 1

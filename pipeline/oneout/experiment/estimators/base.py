@@ -10,6 +10,7 @@ from oneout.experiment.draw import Draw
 from oneout.experiment.fits import Fits
 from oneout.experiment.risks import Risks
 from oneout.experiment.training import TrainingSet
+from oneout.facts import Population
 from oneout.model.losses import Loss
 from oneout.problems import Problem
 from oneout.problems.spectrum import Spectrum
@@ -76,9 +77,9 @@ class Estimator:
     def reference_risk(self, cell: Cell) -> float:
         raise NotImplementedError
 
-    def population(self, cell: Cell) -> dict[str, float]:
-        """Its own fields of `facts.Population`."""
-        return {}
+    def completed(self, population: Population, cell: Cell) -> Population:
+        """With the facts that only this estimator has."""
+        return population
 
     def spectrum(self, problem: Problem) -> Spectrum:
         """Of the space in which it searches."""

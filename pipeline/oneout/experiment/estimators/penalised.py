@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from oneout.arrays import Array
@@ -12,11 +13,13 @@ from oneout.experiment.draw import Draw
 from oneout.experiment.estimators.base import Estimator, Scale
 from oneout.experiment.fits import FoldedFits
 from oneout.experiment.training import TrainingSet
+from oneout.facts import Population
 from oneout.formula import Formula
 from oneout.model.kernels import Linear
 from oneout.model.losses import Loss
 from oneout.problems import Problem
-from oneout.problems.optimum import predicted_squared_risk
+from oneout.problems.noise import is_quadratic
+from oneout.problems.optimum import predicted_squared_risk, regularised_note
 from oneout.problems.spectrum import Spectrum
 from oneout.solver import Fit, fit_only, solve
 
@@ -77,14 +80,17 @@ class Penalised(Estimator):
     def reference_risk(self, cell: Cell) -> float:
         return cell.problem.facts(cell.loss).reference_risk
 
-    def population(self, cell: Cell) -> dict[str, float]:
-        if cell.c == math.inf:
-            return {}
-        found = {"regularised_excess": or_nan(cell.oracle) - cell.reference_risk}
-        if is_quadratic(cell.loss):
-            predicted = or_nan(lambda: predicted_squared_risk(cell.problem, cell.loss, cell.n, cell.c))
-            found["predicted_excess_risk"] = predicted - cell.reference_risk
-        return found
+    def completed(self, population: Population, cell: Cell) -> Population:
+        problem, loss, reference = cell.problem, cell.loss, cell.reference_risk
+        if is_quadratic(loss):
+            predicted = or_nan(lambda: predicted_squared_risk(problem, loss, cell.n, cell.c))
+            population = replace(population, predicted_excess_risk=predicted - reference)
+        if cell.c == math.inf or math.isnan(optimum := or_nan(cell.oracle)):
+            return population
+        notes = population.note, regularised_note(problem, loss, cell.s / cell.c)
+        return replace(
+            population, regularised_excess=optimum - reference, note="; ".join(filter(None, notes))
+        )
 
     def spectrum(self, problem: Problem) -> Spectrum:
         return problem.spectrum
@@ -117,10 +123,6 @@ class Penalised(Estimator):
 
 def _is_linear(problem: Problem) -> bool:
     return isinstance(problem.plain_kernel, Linear)
-
-
-def is_quadratic(loss: Loss) -> bool:
-    return loss.half_curvatures(0) == (1, 1)
 
 
 PENALISED = Penalised()
