@@ -9,6 +9,7 @@ import xarray as xr
 import oneout
 from oneout.model.losses import LOSSES, make_loss
 from oneout.model.probing import check_loss, measured_growth
+from oneout.problems import Streams
 
 SOURCE = """
 import numpy as np
@@ -81,6 +82,19 @@ class RandomLine(Line):
 class RandomPopulation(RandomLine):
     def population(self):
         return np.ones(2), np.eye(2, self.dimension), np.ones(2)
+"""
+COUNTS = """
+import os
+
+class Counts:
+    def __init__(self, trials):
+        self.trials = trials
+
+    def kernel(self, a, b):
+        return a @ b.T
+
+    def sample(self, n, streams):
+        return streams.inputs.random(n), streams.noise.binomial(self.trials, float(os.environ["CHANCE"]), n)
 """
 GRID = {"loss": "squared", "c_n": 4, "n": 8}
 BUILT_IN = [
@@ -173,3 +187,37 @@ def test_otherwise_the_intercept_goes_to_the_kernel(run, mine, tmp_path):
     run({"name": f"{mine}:Plain", "intercept": True}, GRID)
     draw = oneout.replay(tmp_path / "run", draw=0)
     np.testing.assert_allclose(draw.gram, draw.x @ draw.x.T + 1)
+
+
+def test_a_factory_gets_n_and_a_random_target_is_shared_with_the_test_sample(run, mine, tmp_path):
+    run({"name": f"{mine}:RandomLine"}, GRID | {"c_n": "1000*n", "n": [8, 12]}, draws=3)
+    draws = oneout.open_draws(tmp_path / "run").compute().squeeze().sel(n=12)
+    for index in range(3):
+        draw = oneout.replay(tmp_path / "run", index, n=12)
+        w = Streams.of(1, 12, index).problem.standard_normal(6)
+        excess = np.sum((draw.predict(np.eye(6)) - w) ** 2)  # the inputs are white
+        assert draws.excess_risk[index].item() == pytest.approx(excess, rel=0.15)
+    # The reference misses every point by exactly 0.5, on the test sample and on the training sample.
+    np.testing.assert_allclose(draws.risk - draws.excess_risk, 0.25)
+    np.testing.assert_allclose(draws.loo_error - draws.loo_excess, 0.25)
+
+
+def test_a_plug_in_whose_samples_change_cannot_continue(run, tmp_path, monkeypatch):
+    (path := tmp_path / "counts.py").write_text(COUNTS)
+    problem = {"name": f"{path}:Counts", "trials": [10, 20]}
+    monkeypatch.setenv("CHANCE", "0.3")
+    run(problem, GRID, bounds=[], draws=2)
+    monkeypatch.setenv("CHANCE", "0.3000000000001")  # as under another CPU's rounding
+    run(problem | {"trials": 20}, GRID, bounds=[], draws=3)
+    monkeypatch.setenv("CHANCE", "0.30001")  # which changes no variate of the first thousands
+    with pytest.raises(oneout.Refused, match="the plug-in draws other samples here"):
+        run(problem | {"trials": 10}, GRID, bounds=[])
+    with pytest.raises(oneout.Refused, match="the plug-in draws other samples here"):
+        oneout.replay(tmp_path / "run", 0)
+
+
+def test_a_changed_problem_file_says_where_quantities_go(run, mine):
+    run({"name": f"{mine}:Plain"}, GRID, bounds=[], draws=2)
+    mine.write_text(SOURCE + "\ndef one(draw):\n    return 1\n")
+    with pytest.raises(oneout.Refused, match="put new quantities in a file of their own"):
+        run({"name": f"{mine}:Plain"}, GRID, bounds=[], quantities=[f"{mine}:one"])

@@ -11,6 +11,7 @@ import scipy.sparse
 import xarray as xr
 
 import oneout
+from oneout.problems import Streams
 from oneout.study import load_study
 
 GRID = {"loss": ["squared", "logistic"], "c_n": 4, "n": 6}
@@ -117,3 +118,49 @@ def test_small_but_real_differences_are_kept():
     problem = built(x=np.column_stack([1.7e12 + X[:, 0], 1e-20 * X[:, 1]]), y=Y)
     np.testing.assert_allclose(problem.law.nodes, (X - X.mean(axis=0)) / X.std(axis=0), atol=1e-3)
     assert any("'x[:, 0]' varies only in its seventh digit" in notice for notice in problem.notices)
+
+
+def ridge(gram, y, rows, at):
+    """Predictions of least squares at c_n = n, fitted to `rows`."""
+    return gram[np.ix_(at, rows)] @ np.linalg.solve(gram[np.ix_(rows, rows)] + np.eye(len(rows)), y[rows])
+
+
+def test_without_replacement_risks_are_on_the_unseen_rows_and_all_rows_are_cross_validation(run, tmp_path):
+    y, gram, everything = np.arange(12.0), X @ X.T, np.arange(12)
+    problem = {"name": "dataset", "x": X, "y": y, "kernel": "linear", "standardize": False, "replace": False}
+    summary = run(problem, {"loss": "squared", "c_n": "n", "n": [7, 12]}, draws=3).squeeze()
+    draws = oneout.open_draws(tmp_path / "run").compute().squeeze()
+    assert summary.draws_failed.sum() == 0
+
+    samples = [oneout.replay(tmp_path / "run", draw, n=7).y.astype(int) for draw in range(3)]
+    assert [len(set(rows)) for rows in samples] == [7] * 3
+    assert len({frozenset(rows) for rows in samples}) == 3
+    for rows, found in zip(samples, draws.risk.sel(n=7), strict=True):
+        unseen = np.setdiff1d(everything, rows)
+        assert found.item() == pytest.approx(np.mean((ridge(gram, y, rows, unseen) - y[unseen]) ** 2))
+
+    folds = np.array([ridge(gram, y, np.delete(everything, i), [i])[0] for i in everything])
+    np.testing.assert_allclose(draws.loo_error.sel(n=12), np.mean((folds - y) ** 2))
+    assert draws.risk.sel(n=12).isnull().all()
+    verdicts = summary.bound_verdict.where(summary.bound_kind != "draw", "not_applicable")
+    assert set(verdicts.values.ravel()) == {"not_applicable"}
+    assert "holds" in summary.bound_verdict.values
+
+
+def test_without_replacement_every_row_is_as_likely_at_every_place():
+    problem = built(x=X, y=Y, replace=False)
+    rows = np.array([problem.sample(6, Streams.of(0, 6, draw)).rows for draw in range(1200)])
+    counts = np.array([np.bincount(place, minlength=12) for place in rows.T])
+    assert np.abs(counts - 100).max() < 40  # four standard deviations
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        (GRID | {"n": [6, 13]}, "grid.n: 13 is more than the 12 complete rows"),
+        ({"loss": "squared", "radius": 1, "n": 6}, "grid.radius: its bounds need independent draws"),
+    ],
+)
+def test_what_cannot_be_done_without_replacement_is_refused(grid, message):
+    with pytest.raises(oneout.Refused, match=message):
+        load(grid, x=X, y=Y, replace=False)

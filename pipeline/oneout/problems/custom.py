@@ -14,8 +14,8 @@ from oneout.errors import NotApplicable
 from oneout.model.kernels import FromFunction, Kernel
 from oneout.model.losses import Loss, Task
 from oneout.problems import trials
-from oneout.problems.finite import Finite
-from oneout.problems.law import Law, Observed, Response
+from oneout.problems.finite import Finite, law_of
+from oneout.problems.law import Law
 from oneout.problems.sample import Sample, Streams
 
 TEST_SAMPLE = 8192
@@ -34,11 +34,6 @@ def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
     if np.all(np.abs(labels) == 1):
         outputs["classification"] = labels
     return Sample(x.reshape(len(x), -1), outputs)
-
-
-def _as_law(sample: Sample, weights: Array) -> Law:
-    responses: dict[Task, Response] = {task: Observed(y) for task, y in sample.y.items()}
-    return Law(sample.x, weights / weights.sum(), responses, sample)
 
 
 class Custom(Finite):
@@ -101,13 +96,13 @@ class Custom(Finite):
         if not self.knows_population:
             raise NotApplicable("the problem does not supply its population")
         weights, *rows = self.source.population()
-        return _as_law(_as_sample(*rows), np.asarray(weights, dtype=float))
+        return law_of(_as_sample(*rows), np.asarray(weights, dtype=float))
 
     def test_law(self, sample: Sample, streams: Callable[[], Streams]) -> Law:
         if self.knows_population:
             return self.law
         # A fresh test sample for each draw keeps mean risks unbiased and their standard errors honest.
-        return _as_law(self.sample(TEST_SAMPLE, streams()), np.ones(TEST_SAMPLE))
+        return law_of(self.sample(TEST_SAMPLE, streams()), np.ones(TEST_SAMPLE))
 
     def reference(self, loss: Loss, sample: Sample | None = None) -> Array:
         if not hasattr(self.source, "reference"):

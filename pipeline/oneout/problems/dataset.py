@@ -1,6 +1,7 @@
 """The rows of a table as the population."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Annotated, Literal
 
@@ -9,10 +10,11 @@ from pydantic import InstanceOf
 
 from oneout.arrays import Array, Indices
 from oneout.data import Observations, from_arrays, read_table
+from oneout.errors import NotApplicable
 from oneout.files import Attachment
 from oneout.model.kernels import Kernel
 from oneout.model.losses import Loss, Task
-from oneout.problems.finite import Finite, pooled_minimisers
+from oneout.problems.finite import Finite, law_of, pooled_minimisers
 from oneout.problems.law import Law, Observed
 from oneout.problems.parameters import Conflict, KernelParameters
 from oneout.problems.sample import Sample, Streams
@@ -34,6 +36,7 @@ class Dataset(Finite, KernelParameters):
     missing: Literal["refuse", "drop"] = "refuse"
     positive: bool | float | str | None = None
     standardize: bool = True
+    replace: bool = True
 
     def check_parameters(self) -> None:
         super().check_parameters()
@@ -88,16 +91,50 @@ class Dataset(Finite, KernelParameters):
     @property
     def _sampling_notice(self) -> str:
         source = printable(self.path.name) if self.path else "problem.x"
+        rows = f"{len(self.table.x):,} rows of {source}"
+        if self.replace:
+            return (
+                f"Samples are drawn with replacement from the {rows}, so a fold can hold copies of its "
+                "left-out row. For cross-validation of the table itself, set problem.replace = false."
+            )
         return (
-            f"Samples are drawn with replacement from the {len(self.table.x):,} rows of {source}, "
-            "so a fold can hold copies of its left-out row. This is not cross-validation of the table "
-            "itself, which is oneout.leave_one_out on its Gram matrix."
+            f"Samples are drawn without replacement from the {rows}, and risks are taken on the rest. At "
+            f"n = {len(self.table.x)}, every draw gives the table's own cross-validation, and no risk."
         )
 
+    @property
+    def independent(self) -> bool:
+        return self.replace
+
+    def check_size(self, n: int) -> None:
+        if not self.replace and n > (rows := len(self.table.x)):
+            raise ValueError(
+                f"{n} is more than the {rows:,} complete rows of the table, and problem.replace is false. "
+                f"Keep n at {rows} or less"
+            )
+
+    def check_ball(self) -> None:
+        if not self.replace:
+            raise ValueError("its bounds need independent draws; use c_n, or remove problem.replace = false")
+
     def sample(self, n: int, streams: Streams) -> Sample:
-        rows = streams.inputs.integers(len(self.law.nodes), size=n)
+        count = len(self.law.nodes)
+        if self.replace:
+            return self._at(streams.inputs.integers(count, size=n))
+        # In the order of random keys: `random` is in the run's fingerprint of NumPy, and `choice` is not.
+        return self._at(np.argsort(streams.inputs.random(count), kind="stable")[:n])
+
+    def _at(self, rows: Indices) -> Sample:
         outputs = {task: response.mean[rows] for task, response in self.law.responses.items()}
         return Sample(self.law.nodes[rows], outputs, rows=rows)
+
+    def test_law(self, sample: Sample, streams: Callable[[], Streams]) -> Law:
+        if self.replace:
+            return self.law
+        unseen = np.delete(np.arange(len(self.law.nodes)), np.asarray(sample.rows))
+        if len(unseen) == 0:
+            raise NotApplicable("the sample holds every row of the table, so none is left to take a risk on")
+        return law_of(self._at(unseen), np.ones(len(unseen)))
 
     @cached_property
     def _groups(self) -> Indices:

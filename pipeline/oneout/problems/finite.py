@@ -7,8 +7,9 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
-from oneout.model.losses import FAR, Hinge, Loss
+from oneout.model.losses import FAR, Hinge, Loss, Task
 from oneout.problems.base import Problem
+from oneout.problems.law import Law, Observed, Response
 from oneout.problems.sample import Sample
 from oneout.solver import Design, fit_only
 
@@ -35,6 +36,12 @@ class Finite(Problem):
     def separator_norm_squared(self, sample: Sample) -> float:
         assert self._separator is not None
         return self._separator
+
+
+def law_of(sample: Sample, weights: Array) -> Law:
+    """The rows of a sample as a law."""
+    responses: dict[Task, Response] = {task: Observed(y) for task, y in sample.y.items()}
+    return Law(sample.x, weights / weights.sum(), responses, sample)
 
 
 def pooled_minimisers(loss: Loss, y: Array, groups: Indices) -> Array:
