@@ -213,6 +213,11 @@ class Problem(Parameters):
         return np.column_stack([features, np.ones(len(features)) if constant is None else constant])
 
     @property
+    def input_dimension(self) -> int:
+        """The columns of x, where they are enough to count in a draw's memory."""
+        return 1
+
+    @property
     def node_count(self) -> int:
         """About the number of points at which each fit is evaluated."""
         return len(self.law.nodes) if self.knows_population else 8192

@@ -75,14 +75,19 @@ class Boxes(NamedTuple):
 Integrand = Callable[[Boxes], Array]  # (functions, 5, boxes); on rectangles (functions, 5, 5, boxes)
 
 
-def simpson(values: Array) -> tuple[Array, Array]:
-    """The mean over five nodes on the last axis but one, and its gap to the rule on three of them.
+# No matrix products are used, since their last bits would depend on how many draws are stacked.
 
-    No matrix product is used, since its last bits would depend on how many draws are stacked.
-    """
-    ends, odd = values[..., 0, :] + values[..., 4, :], 4 * (values[..., 1, :] + values[..., 3, :])
-    middle = values[..., 2, :]
-    return (ends + odd + 2 * middle) / 12, (ends - odd + 6 * middle) / 12
+
+def _simpson(values: Array) -> Array:
+    """The mean of a box, from its five nodes on the last axis but one."""
+    a, b, c, d, e = np.moveaxis(values, -2, 0)
+    return (a + e + 4 * (b + d) + 2 * c) / 12
+
+
+def gap(values: Array) -> Array:
+    """Between Simpson's rules on five nodes and on three: a fourth difference."""
+    a, b, c, d, e = np.moveaxis(values, -2, 0)
+    return (a + e - 4 * (b + d) + 6 * c) / 12
 
 
 def rule_on(stretches: Sequence[Array], rules: Array = SIMPSON) -> tuple[Array, Array, Array]:
@@ -105,8 +110,8 @@ def error_of(total: Array, squares: Array) -> Array:
 
 def _rule(values: Array, boxes: Boxes) -> Array:
     """(1 + axes, functions, boxes): each box's integral, then its gap along each axis."""
-    mean, gap = simpson(values)
-    parts = (mean, gap) if len(boxes.low) == 1 else (*simpson(mean), simpson(gap)[0])
+    mean, last = _simpson(values), gap(values)
+    parts = (mean, last) if len(boxes.low) == 1 else (_simpson(mean), gap(mean), _simpson(last))
     return np.array(parts) * boxes.width.prod(axis=0)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from oneout.problems.cubature import (
     Boxes,
     Estimate,
     error_of,
+    gap,
     integrate,
     rule_on,
-    simpson,
 )
 from oneout.problems.law import Law
 from oneout.problems.predictors import Expansions, Integrals
@@ -28,16 +28,33 @@ from oneout.problems.synthetic import Synthetic
 _NODES = 1024  # integrate the square of a spline's target, with its 256 frequencies, exactly
 _SHARP_NODES = 8192  # on which an optimum is searched where the conditional risk has kinks or jumps
 _MOST_NODES = 1 << 20  # of a mesh that all draws share: 80 MB
+_MOST_KEPT = 4096  # nodes of a finer mesh whose kernel values are kept for a draw's other fits
+_WIDESPREAD = 1 / 16  # the share of the boxes over which an error must be spread to be called so
+_GAIN = 2.5  # the factor by which halving a mesh cuts an error that comes from kinks
 _ROOT_NODES = 1 << 15  # on which the edges of a margin are bracketed
 _INSIDE = 1e-13  # times the interval: how far from a jump an end node lies, so that it sees its own side
 
 
 @dataclass(frozen=True)
 class Mesh:
+    size: int  # about the number of nodes
     law: Law
     boxes: Boxes
     index: Indices  # (5, boxes): their nodes, among the law's
     length: float  # of the support
+
+
+class Pass(NamedTuple):
+    """Over one mesh. Each array begins with (draws, functions), or for one draw with (functions,)."""
+
+    mesh: Mesh
+    values: Array  # at the nodes
+    gaps: Array  # of the boxes
+    estimate: Estimate
+
+    def of(self, draw: int) -> "Pass":
+        estimate = Estimate(self.estimate.value[draw], self.estimate.error[draw])
+        return Pass(self.mesh, self.values[draw], self.gaps[draw], estimate)
 
 
 class Line(Synthetic):
@@ -88,7 +105,7 @@ class Line(Synthetic):
             edges, TRAPEZOID if self.periodic and length == np.ptp(self.interval) else SIMPSON
         )
         index = 4 * np.arange(counts.sum()) + np.arange(len(counts)).repeat(counts) + np.arange(5)[:, None]
-        return Mesh(self.law_at(nodes[:, None], *weights), Boxes.grid(edges), index, length)
+        return Mesh(size, self.law_at(nodes[:, None], *weights), Boxes.grid(edges), index, length)
 
     def _mesh(self, nodes: float) -> Mesh:
         size = 2 ** math.ceil(math.log2(min(max(nodes, self.least_nodes), _MOST_NODES)))
@@ -119,30 +136,43 @@ class Line(Synthetic):
             reason = "the kernel is too narrow for true risks to be integrated; raise its bandwidth"
             return Integrals.constant((len(fits), functions), math.nan, reason)
         mesh = self._first_mesh(loss.task, len(fits[0].alpha))
-        p = np.array([fit.on(mesh.law) for fit in fits], order="C")
-        values = self.pointwise(loss, mesh.law, fits, p)
         slack = np.array([self.rounding(loss)] * functions + [0.0] * labels)
-        in_boxes = values.take(mesh.index, axis=2)
-        gaps = simpson(in_boxes)[1] * (mesh.boxes.width[0] / mesh.length)
-        found = Estimate(mesh.law.average(values), error_of(gaps.sum(axis=2), (gaps**2).sum(axis=2)))
-        if (again := np.flatnonzero(~found.within(ACCURACY, slack).all(axis=1))).size:
-            first = np.concatenate(list(in_boxes[again]), axis=2) / mesh.length
-            finer = self._refined(loss, [fits[i] for i in again], mesh, first, slack)
-            found.value[again], found.error[again] = finer.value.T, finer.error.T
-        sure = np.where(found.within(ACCURACY, slack), found.value, math.nan)
+        first = self._on_mesh(loss, fits, mesh, np.array([fit.on(mesh.law) for fit in fits], order="C"))
+        value, error = first.estimate
+        for draw in np.flatnonzero(~first.estimate.within(ACCURACY, slack).all(axis=1)).tolist():
+            value[draw], error[draw] = self._refined(loss, fits[draw], first.of(draw), slack)
+        sure = np.where(first.estimate.within(ACCURACY, slack), value, math.nan)
         wrong = sure[:, -1] if labels else np.full(len(fits), math.nan)
         return Integrals.above(self.facts(loss).reference_risk, sure[:, :functions], wrong, labels)
 
-    def _refined(
-        self, loss: Loss, fits: list[Expansions], mesh: Mesh, first: Array, slack: Array
-    ) -> Estimate:
-        def integrand(boxes: Boxes) -> Array:
-            values = np.empty((len(slack), len(boxes.owner), 5))
-            for owner in np.unique(boxes.owner).tolist():
-                own, fit = boxes.owner == owner, fits[owner]
-                law = self.law_at(boxes.take(own).nodes().T.reshape(-1, 1))
-                found = self.pointwise(loss, law, [fit], fit.at(law.nodes)[None])
-                values[:, own] = found.reshape(len(slack), -1, 5)
-            return values.swapaxes(1, 2) / mesh.length
+    def _on_mesh(self, loss: Loss, fits: Sequence[Expansions], mesh: Mesh, p: Array) -> Pass:
+        values = self.pointwise(loss, mesh.law, fits, p)
+        gaps = gap(values.take(mesh.index, axis=2)) * (mesh.boxes.width[0] / mesh.length)
+        error = error_of(gaps.sum(axis=2), (gaps**2).sum(axis=2))
+        return Pass(mesh, values, gaps, Estimate(mesh.law.average(values), error))
 
-        return integrate(integrand, mesh.boxes.repeated(len(fits)), ACCURACY, slack[:, None], first)
+    def _refined(self, loss: Loss, fit: Expansions, last: Pass, slack: Array) -> Estimate:
+        """A widespread error gets a finer mesh. Cutting only the boxes in which a node has met one of many
+        spikes would leave those in which none has, and so bias the risk downwards."""
+        while (failing := ~last.estimate.within(ACCURACY, slack)).any():
+            sizes = np.abs(last.gaps[failing])
+            spread = sizes.sum(axis=1) ** 2 >= _WIDESPREAD * sizes.shape[1] * (sizes**2).sum(axis=1)
+            if not spread.any() or last.mesh.size >= _MOST_NODES:
+                return self._adapted(loss, fit, last, slack)
+            close = last.estimate.within(_GAIN * ACCURACY, slack).all()
+            mesh = self._mesh((2 if close else 4) * last.mesh.size)
+            p = fit.on(mesh.law) if mesh.size <= _MOST_KEPT else fit.at(mesh.law.nodes)
+            last = self._on_mesh(loss, [fit], mesh, p[None]).of(0)
+        return last.estimate
+
+    def _adapted(self, loss: Loss, fit: Expansions, last: Pass, slack: Array) -> Estimate:
+        mesh = last.mesh
+
+        def integrand(boxes: Boxes) -> Array:
+            law = self.law_at(boxes.nodes().reshape(-1, 1))
+            values = self.pointwise(loss, law, [fit], fit.at(law.nodes)[None])
+            return values.reshape(len(slack), 5, -1) / mesh.length
+
+        first = last.values.take(mesh.index, axis=1) / mesh.length
+        value, error = integrate(integrand, mesh.boxes, ACCURACY, slack[:, None], first)
+        return Estimate(value[:, 0], error[:, 0])

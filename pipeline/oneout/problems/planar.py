@@ -71,6 +71,10 @@ class Planar(Synthetic):
         return len(self.scales) + self.intercept
 
     @property
+    def input_dimension(self) -> int:
+        return len(self.scales)
+
+    @property
     def node_count(self) -> int:
         return 2 * 25 * len(self.boxes("classification", flat=False).owner)
 
