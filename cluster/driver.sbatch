@@ -2,7 +2,7 @@
 # The driver as a job that requeues itself at its walltime, until the study is done.
 # From a shell in which `oneout` works, with the arguments of `oneout run`:
 #
-#     sbatch cluster/driver.sbatch STUDY --out DIR --cluster slurm.toml
+#     sbatch --export=ALL cluster/driver.sbatch STUDY --out DIR --cluster slurm.toml
 #
 #SBATCH --job-name=oneout-driver
 #SBATCH --time=24:00:00
@@ -11,6 +11,12 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@120
+
+# SBATCH_EXPORT=NONE outranks any line of this file, and only the command line outranks it.
+if ! command -v oneout >/dev/null; then
+    echo "oneout is not on this job's PATH. Submit with sbatch --export=ALL, or activate it in this script." >&2
+    exit 2
+fi
 
 # USR1 comes two minutes before the walltime. scancel sends TERM instead, so a cancelled run stays cancelled.
 out_of_time=

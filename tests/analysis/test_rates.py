@@ -9,7 +9,7 @@ import oneout
 from analysis.made_up import N, summary_of
 from oneout.analysis.moments import moments
 from oneout.analysis.upgrade import upgraded
-from oneout.cli import display
+from oneout.cli import outcome
 
 
 def fitted(summary, *args, **options):
@@ -216,7 +216,7 @@ def test_refusals(atoms, options, message):
 
 
 def test_the_terminal_shows_each_slope_within_80_columns(atoms, capsys):
-    display.show_slopes(atoms)
+    outcome.show_slopes(atoms)
     printed = capsys.readouterr().out
     assert all(f"{slope:.3f}" in printed for slope in fitted(atoms).slope.values)
     assert max(len(line) for line in printed.splitlines()) <= 80

@@ -21,10 +21,18 @@ from oneout.store.listing import Opener
 from oneout.store.parts import Sheet
 from oneout.study import load_study
 from oneout.sweep import clusters
-from oneout.sweep.run import Watcher, sweep
+from oneout.sweep.run import sweep
+from oneout.sweep.watching import Watcher
 
 PLUGINS = Path(__file__).with_name("trapped.py")
 DEADLINE = 300  # seconds; it only keeps a broken test from hanging
+
+# The command line, with less patience for slow draws and silent workers.
+HASTY = (
+    "-c",
+    "from oneout.sweep import backlog, rota; backlog.LEAST_PATIENCE = 3; rota.PULSE_SECONDS = 0.5; "
+    "from oneout.cli import main; main()",
+)
 
 
 def study(draws=6, *, seed=1, problem=(), bounds=(), **grid):
@@ -44,7 +52,10 @@ def saved(table, path):
 
 class Listener(Watcher):
     def __init__(self):
-        self.said = ""
+        self.said, self.headway = "", None
+
+    def progress(self, headway):
+        self.headway = headway
 
     def say(self, message):
         self.said += message + "\n"

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from oneout.errors import Refused
-from oneout.sweep.clusters import Need
 from oneout.sweep.jobqueue import batch_jobs, read_profile
+from oneout.sweep.resources import Need
 from sweep.harness import files, saved
 
 KEYS = {"scheduler": "slurm", "jobs": 2, "cores": 4, "memory": "8GB", "walltime": "1-02:30:00"}

@@ -11,7 +11,8 @@ import xarray as xr
 
 import oneout
 from oneout.store import RunFolder
-from oneout.sweep import clusters, tasks
+from oneout.sweep import clusters, worker
+from oneout.sweep.resources import Need
 from sweep.harness import assert_same, computed, draws, files, listening, saved, stored, study, tally
 
 STUDY = study(4)
@@ -146,7 +147,7 @@ def test_a_scheduler_that_does_not_answer(monkeypatch):
     ],
 )
 def test_unfit_workers_are_refused_at_the_start(name, stand_in, message, tmp_path, client, monkeypatch):
-    monkeypatch.setattr(tasks, name, stand_in)
+    monkeypatch.setattr(worker, name, stand_in)
     with pytest.raises(oneout.Refused, match=message):
         oneout.run(STUDY, tmp_path / "new" / "out", client=client)
     assert files(tmp_path) == {}
@@ -158,13 +159,13 @@ def test_too_little_memory_is_refused(out, tmp_path, monkeypatch):
     with pytest.raises(oneout.Refused, match=r"grid\.n: one draw at n = 30,000"):
         oneout.run(table, out)
     assert files(tmp_path) == {}
-    assert clusters.local_worker_count(clusters.Need(0, 8), 16) == 2
+    assert clusters.local_worker_count(Need(0, 8), 16) == 2
 
 
 def test_local_workers_keep_freed_memory_for_the_next_draw(monkeypatch):
     for name in clusters.ENVIRONMENT:  # an earlier cluster leaves its values in this process
         monkeypatch.delenv(name, raising=False)
-    with clusters.local(clusters.Need(0, 8), 1) as workers:
+    with clusters.local(Need(0, 8), 1) as workers:
         (pid,) = workers.client.run(os.getpid).values()
         at_start = psutil.Process(pid).environ()
     assert {name: int(at_start[name]) for name in clusters.ENVIRONMENT} == clusters.ENVIRONMENT

@@ -52,6 +52,8 @@ class Wave:
             ).touch()
         while trap("hold"):
             time.sleep(0.02)
+        while trap("block"):
+            time.sleep(30)  # as in compiled code, nothing can interrupt it
         if is_set("dawdle"):
             time.sleep(0.03)
         rows = streams.inputs.integers(80, size=n)
@@ -71,6 +73,8 @@ class Fickle(oneout.Loss):
 
 
 def _constant(setting):
+    while is_set(f"constant-hold-{setting.n}"):
+        time.sleep(0.02)
     if is_set("constant"):
         raise RuntimeError("a trap")
     return 100.0

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes are answered at once."""
 
 import re
+import shlex
 import signal
 import sys
 import threading
@@ -51,11 +52,11 @@ def _exit_statuses(resume: str = "") -> Iterator[None]:
         received.clear()
 
     usual, sys.unraisablehook = sys.unraisablehook, unraisable
-    stoppers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    heeded = [
-        number for number in stoppers if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    ]
-    previous = {number: signal.signal(number, interrupt) for number in heeded}  # nohup's wish stands
+    heeded = [signal.SIGINT, signal.SIGTERM]
+    # Windows has no SIGHUP, and nohup's wish stands.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        heeded.append(signal.SIGHUP)
+    previous = {number: signal.signal(number, interrupt) for number in heeded}
     try:
         yield
     except BaseException as error:
@@ -96,6 +97,9 @@ def run(
     shard: Annotated[
         str | None, Option(metavar="I/N", help="Do one Nth of the work, for job arrays.")
     ] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Record a single fit that takes longer as failed.")
+    ] = None,
 ) -> None:
     """Compute what is missing of a study, and summarise it."""
     with _exit_statuses(_RESUME):
@@ -106,7 +110,7 @@ def run(
 
         loaded = load_study(study, draws)
         from oneout.analysis.status import status
-        from oneout.cli import display
+        from oneout.cli import display, outcome
         from oneout.cli.progress import Progress
         from oneout.store import RunFolder
         from oneout.sweep import clusters
@@ -123,10 +127,11 @@ def run(
             out or f"runs/{loaded.name}" + (f"-shard-{share[0]}-of-{share[1]}" if shard else "")
         )
         with Progress() as progress:
-            summary = sweep(loaded, folder, launch, progress, share)
+            summary = sweep(loaded, folder, launch, progress, share, time_limit)
         if share[1] == 1:
-            display.show_summary(summary)
-            display.show_slopes(summary)
+            outcome.show_summary(summary)
+            outcome.show_slopes(summary)
+            outcome.show_added(summary)
         failed = int(summary["draws_failed"].sum()) > 0
         if failed or share[1] > 1:
             display.show_status(status(folder, verify=False), folder)
@@ -197,6 +202,23 @@ def report(
         display.say(f"The report is {write_report(folder, out=out, export=export)}")
         if export:
             display.say(f"Its tables and figures are in {export}")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Default: here.", show_default=False)] = Path(),
+) -> None:
+    """Write a commented study, a plug-in file and the cluster templates. Overwrites nothing."""
+    with _exit_statuses():
+        from oneout.cli.display import say
+        from oneout.study.starter import write_starter
+
+        starter = write_starter(folder.expanduser())
+        for path in starter.written:
+            say(f"Wrote {path}")
+        for path in starter.kept:
+            say(f"Kept {path}, which was there already")
+        say(f"Next: oneout run {shlex.quote(str(starter.study))}")
 
 
 @app.command("list")

@@ -16,8 +16,6 @@ from oneout.analysis.wording import duration, one_line, printable
 from oneout.store import RunFolder
 
 if TYPE_CHECKING:
-    import xarray as xr
-
     from oneout.sweep.plan import Plan
 
 
@@ -47,19 +45,6 @@ def size(count: float) -> str:
 
 def paragraph(text: str, indent: str = "") -> None:
     say(textwrap.fill(one_line(text), 100, subsequent_indent=indent))
-
-
-def show_summary(summary: "xr.Dataset") -> None:
-    from oneout.cli import outcome
-
-    outcome.show_summary(summary)
-
-
-def show_slopes(summary: "xr.Dataset") -> None:
-    from oneout.cli import outcome
-
-    outcome.show_slopes(summary)
-    outcome.show_added(summary)
 
 
 def show_status(status: Status, folder: RunFolder) -> None:

@@ -6,8 +6,9 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from oneout.cli.display import duration, say
-from oneout.sweep.run import Watcher
+from oneout.analysis.wording import duration
+from oneout.cli.display import say
+from oneout.sweep.watching import Headway, Watcher
 
 
 class Progress(Watcher):
@@ -21,11 +22,7 @@ class Progress(Watcher):
         )
         self._task: progress.TaskID | None = None
         self._started = time.monotonic()
-        self._last: tuple[str, bool, float] = (
-            "",
-            False,
-            0.0,
-        )  # the last line's stage, whether final, and time
+        self._last = ("", False, 0.0)  # the last line's stage, whether it was final, and its time
 
     def __enter__(self) -> Self:
         return self
@@ -37,10 +34,8 @@ class Progress(Watcher):
     def say(self, message: str) -> None:
         say(message)
 
-    def progress(self, stage: str, done: int, total: int, seconds_left: float | None) -> None:
-        text = f"{done:,} of {total:,} {stage}"
-        if seconds_left is not None and done < total:
-            text += f", about {duration(seconds_left)} left"
+    def progress(self, headway: Headway) -> None:
+        text, stage, done, total = str(headway), headway.stage, headway.done, headway.total
         if self._console.is_terminal:
             if self._task is None:
                 self._bar.start()

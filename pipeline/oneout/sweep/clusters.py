@@ -1,14 +1,11 @@
 """Where tasks run: a local cluster, or somebody's scheduler. jobqueue.py adds batch jobs."""
 
 import logging
-import math
 import signal
 import sys
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -18,8 +15,9 @@ from distributed import Client, LocalCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from oneout.errors import Refused, Stopped, describe
-from oneout.sweep.resources import WORKER_BYTES, gigabytes
-from oneout.sweep.tasks import Order, objection
+from oneout.sweep.events import Roster
+from oneout.sweep.resources import WORKER_BYTES, Need, address_space
+from oneout.sweep.workers import Workers
 
 # For clusters that we start. A task's memory is not Dask's to spill, so pausing would only hang the worker.
 SETTINGS = {
@@ -35,83 +33,12 @@ SETTINGS = {
 # Dask's default makes glibc hand every freed array back to the system, and a worker then spends up to half
 # its time on page faults. These are the largest values that glibc would choose by itself.
 ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": 2**25, "MALLOC_TRIM_THRESHOLD_": 2**26}
+ENVIRONMENT["VECLIB_MAXIMUM_THREADS"] = 1  # the threads of macOS's BLAS cannot be limited once it is loaded
 
-
-@dataclass(frozen=True)
-class Need:
-    """The memory of a study's largest task."""
-
-    size: int
-    n: int
-
-    def check(self, available: float, whose: str) -> None:
-        if (size := self.size + WORKER_BYTES) > available:
-            raise Refused(
-                f"grid.n: one draw at n = {self.n:,} needs about {gigabytes(size)} of memory, "
-                f"and {whose} {gigabytes(available)}. Lower n, or use workers with that much."
-            )
-
-
-Roster = dict[str, dict[str, Any]]  # address → what the Dask scheduler knows of the worker
 
 CONNECT_SECONDS = 10
-LOST = "The connection to the Dask scheduler was lost."
-
-
-@dataclass
-class Workers:
-    client: Client
-    keep_up: Callable[[Roster, int], None] = lambda roster, returned: None  # replaces those who have gone
-    longest_task: float = math.inf  # seconds
-    returned: int = 0  # tasks that have come back, well or badly
-    roster: Roster = field(default_factory=dict)
-    _looked: float = -math.inf
-
-    @property
-    def threads(self) -> int:
-        return max(1, sum(worker["nthreads"] for worker in self.roster.values()))
-
-    @property
-    def _limits(self) -> dict[str, float]:
-        return {address: worker["memory_limit"] or math.inf for address, worker in self.roster.items()}
-
-    def tend(self) -> None:
-        """Now and then, see who is there and replace who is not."""
-        if time.monotonic() - self._looked < (2 if self.roster else 0.5):
-            return
-        if self.client.status != "running":
-            raise Stopped(LOST)
-        self.roster = dict(self.client.scheduler_info(n_workers=-1)["workers"])
-        self.keep_up(self.roster, self.returned)
-        self._looked = time.monotonic()
-
-    def able(self, need: int) -> list[str] | None:
-        """The workers that have this much memory, or None if there is no need to choose."""
-        able = [address for address, limit in self._limits.items() if limit >= need + WORKER_BYTES]
-        return able if 0 < len(able) < len(self.roster) else None
-
-    def check(self, order: Order, need: Need, say: Callable[[str], None]) -> None:
-        """Wait for a worker, and refuse workers that could not do the job."""
-        patience = time.monotonic() + 5
-        self.tend()
-        while not self.roster:
-            if time.monotonic() > patience:
-                say("Waiting for the first worker.")
-                patience = math.inf
-            time.sleep(0.1)
-            self.tend()
-        need.check(max(self._limits.values()), "the largest worker has")
-        for address, reason in self.client.run(objection, order, on_error="return").items():
-            if isinstance(
-                reason, ImportError | AttributeError
-            ):  # other errors are from one that has just died
-                raise Refused(
-                    f"The worker {address} cannot load this release of oneout ({describe(reason)}). "
-                    "Start the workers from the same environment."
-                )
-            if reason and isinstance(reason, str):
-                raise Refused(reason)
-
+_FILES_A_WORKER = 3  # connections that the driver holds
+_OTHER_FILES = 200
 
 Launcher = Callable[[Need], AbstractContextManager[Workers]]
 
@@ -119,7 +46,24 @@ Launcher = Callable[[Need], AbstractContextManager[Workers]]
 def local_worker_count(need: Need, asked: int | None) -> int:
     """As many as asked for, or as there are cores, but no more than the memory can feed."""
     need.check(MEMORY_LIMIT, "this machine has")
+    need.check_address_space(address_space())
     return max(1, min(asked or CPU_COUNT, MEMORY_LIMIT // (need.size + WORKER_BYTES)))
+
+
+def allow_files(workers: int) -> None:
+    """Raise the limit on open files, which is often 1,024, to what so many workers need."""
+    import resource  # which Windows lacks
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = _FILES_A_WORKER * workers + _OTHER_FILES
+    if 0 <= hard < needed:
+        raise Refused(
+            f"{workers:,} workers need {needed:,} open files, and `ulimit -Hn` allows {hard:,}. "
+            "Ask for fewer, or have the limit raised."
+        )
+    wanted = 4 * needed  # room for the connections of workers that have gone
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 @contextmanager
@@ -173,6 +117,7 @@ def own_cluster(**options: Any) -> Iterator[Client]:
 @contextmanager
 def local(need: Need, count: int | None = None) -> Iterator[Workers]:
     count = local_worker_count(need, count)
+    allow_files(count)
     with (
         _hidden_main(),
         own_cluster(n_workers=count, memory_limit=MEMORY_LIMIT // count, host="127.0.0.1") as client,

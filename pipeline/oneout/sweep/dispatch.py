@@ -1,8 +1,10 @@
-"""Feeding tasks to a cluster through a bounded window, and getting past those that kill their workers."""
+"""Between the rota and Dask: tasks go out, and pulses and receipts come back."""
 
+import pickle
 import queue
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from distributed import Future, KilledWorker
@@ -10,136 +12,107 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from oneout.errors import Stopped, describe
-from oneout.sweep.clusters import LOST, Workers
-from oneout.sweep.tasks import Order, Receipt, Task, execute
+from oneout.sweep.events import Finished, Flight, GivenUp, Recall, Restart, Slow
+from oneout.sweep.messages import Pulse
+from oneout.sweep.rota import Rota
+from oneout.sweep.worker import Order, execute, recall
+from oneout.sweep.workers import LOST, Workers
 
-Ticket = tuple[int, Task]  # the number is the caller's own
+_WAKE_SECONDS = 0.25
+_PAUSE_SECONDS = 5.0  # a longer gap is the driver's own pause, such as Ctrl-Z, and no worker's silence
 
-MOST_DEATHS = 64  # tasks in a row that lose their workers, after which the search for the culprits ends
-
-KILLER = "it killed its worker, also when run alone (out of memory, or a crash in compiled code)"
-AMONG_KILLERS = "its block killed workers, and so did every piece of such blocks that was tried"
+Outcome = Finished | GivenUp | Slow
 
 
 @dataclass
 class Dispatcher:
     workers: Workers
     order: Order
-    memory: dict[str, int]  # sample → bytes that a task needs
-    tick: Callable[[], None]  # called about once a second, and after every task
-    say: Callable[[str], None]
-    _running: dict[Future, tuple[Ticket, list[str] | None]] = field(default_factory=dict)  # and where it may
-    _finished: queue.SimpleQueue[Future] = field(default_factory=queue.SimpleQueue)
+    rota: Rota
+    inbox: queue.SimpleQueue[bytes] = field(default_factory=queue.SimpleQueue)
+    now: float = 0.0  # seconds of the run
+    futures: dict[int, Future] = field(default_factory=dict)  # by the flight's number
+    _looked: float = field(default_factory=time.monotonic)
 
-    def run(self, take: Callable[[], Ticket | None]) -> Iterator[tuple[int, Task, Receipt | str]]:
-        """Every task with its receipt, or with the reason for giving it up.
-
-        Dask blames all the tasks of a worker that dies. So a blamed task is split and tried again once the
-        rest is done, and a single fit is given up only if it kills its worker with nothing else running.
-        """
-        blamed: list[Ticket] = []
-        try:
-            yield from self._pass(take, blamed.append)
-            if blamed:
-                self.say(f"Workers died in {len(blamed):,} blocks. Splitting those to find any fit at fault.")
-                yield from self._search(blamed)
-        finally:
-            for future in self._running:
-                future.release()
-
-    def _search(self, blamed: list[Ticket]) -> Iterator[tuple[int, Task, Receipt | str]]:
-        pieces: list[Ticket] = []  # a stack, so that the search soon reaches pieces that are sound
-        suspects: list[Ticket] = []
-        deaths = 0
-
-        def split(ticket: Ticket) -> None:
-            number, task = ticket
-            (pieces if task.size > 1 else suspects).extend((number, piece) for piece in task.split())
-
-        def died(ticket: Ticket) -> None:
-            nonlocal deaths
-            deaths += 1
-            split(ticket)
-
-        def take() -> Ticket | None:
-            return pieces.pop() if pieces and deaths < MOST_DEATHS else None
-
-        for ticket in blamed:
-            split(ticket)
-        for result in self._pass(take, died):
-            deaths = 0
-            yield result
-        if deaths >= MOST_DEATHS:
-            yield from ((*ticket, AMONG_KILLERS) for ticket in pieces + suspects)
-            return
-        for ticket in suspects:
-            self._submit(ticket)
-            yield *ticket, self._wait()[1] or KILLER
-
-    def _pass(
-        self, take: Callable[[], Ticket | None], died: Callable[[Ticket], None]
-    ) -> Iterator[tuple[int, Task, Receipt]]:
+    def run(self, tick: Callable[[], None]) -> Iterator[Outcome]:
+        """Until the rota has nothing left to do. `tick` is called whenever the workers are looked over."""
+        self.rota.attend(self.workers.roster, self.now, self.workers.retired)
         while True:
-            while len(self._running) < 2 * self.workers.threads and (ticket := take()):
-                self._submit(ticket)
-            if not self._running:
+            yield from self._events()  # first, since an outcome may lead to a new errand
+            for flight in self.rota.assign(self.now):
+                self._submit(flight)
+            if not self.rota.busy:
                 return
-            if not (back := self._poll()):
-                continue
-            if receipt := back[1]:
-                yield *back[0], receipt
-            else:
-                died(back[0])
+            self._listen()
+            if self.workers.tend():
+                self._check_futures()
+                self.rota.attend(self.workers.roster, self.now, self.workers.retired)
+                tick()
+                for number in self.futures.keys() - self.rota.flights.keys():
+                    self.futures.pop(number).release()
 
-    def _submit(self, ticket: Ticket) -> None:
-        need = self.memory[ticket[1].sample]
-        able = self.workers.able(need)
+    def _submit(self, flight: Flight) -> None:
+        arguments = self.order, flight.number, flight.ticket.task, flight.terms
+        key = f"oneout-{self.order.token}-{flight.number}"
         try:
-            future = self.workers.client.submit(
-                execute, self.order, ticket[1], need, pure=False, workers=able
+            self.futures[flight.number] = self.workers.client.submit(
+                execute, *arguments, key=key, workers=[flight.address]
             )
         except ClosedClientError as error:
             raise Stopped(LOST) from error
-        self._running[future] = ticket, able
-        future.add_done_callback(self._finished.put)
 
-    def _wait(self) -> tuple[Ticket, Receipt | None]:
-        while not (back := self._poll()):
-            pass
-        return back
+    def _events(self) -> Iterator[Outcome]:
+        while self.rota.events:
+            match event := self.rota.events.popleft():
+                case Recall(flight, done):
+                    self.workers.tell(flight.address, recall, self.order, flight.number, done)
+                case Restart(address):
+                    self.workers.restart(address)
+                case _:
+                    yield event
 
-    def _poll(self) -> tuple[Ticket, Receipt | None] | None:
-        """A task that comes back within a second, with its receipt unless its worker died."""
-        self.workers.tend()
-        self.tick()
-        for future, (ticket, able) in list(self._running.items()):
-            if able and self.workers.roster.keys().isdisjoint(able):  # Dask would wait for them for ever
-                del self._running[future]
-                future.release()
-                self._submit(ticket)
-        try:
-            future = self._finished.get(timeout=1)
-        except queue.Empty:
-            return None
-        if future not in self._running:
-            return None
-        self.workers.returned += 1
-        return self._running.pop(future)[0], self._receipt(future)
+    def _listen(self) -> None:
+        messages = []
+        with suppress(queue.Empty):
+            messages.append(self.inbox.get(timeout=_WAKE_SECONDS))
+            while True:
+                messages.append(self.inbox.get_nowait())
+        looked, self._looked = self._looked, time.monotonic()
+        self.now += min(self._looked - looked, _PAUSE_SECONDS)
+        for number, message in map(pickle.loads, messages):
+            if isinstance(message, Pulse):
+                self.rota.pulse(number, message, self.now)
+            else:
+                self.workers.returned += message.done > 0
+                self.rota.receipt(number, message, self.now)
 
-    def _receipt(self, future: Future) -> Receipt | None:
-        try:
-            return future.result()
-        except KilledWorker:
-            return None
-        except Stopped:
-            raise
-        except (CancelledError, ClosedClientError, CommClosedError) as error:
-            raise Stopped(LOST) from error
-        except OSError as error:
-            raise Stopped(
-                f"A worker could not write to {self.order.folder}: {error.strerror or error}."
-            ) from error
-        except Exception as error:
-            raise Stopped(f"A worker could not run its task. {describe(error)}") from error
-        finally:
-            future.release()  # or Dask would compute it again when its worker dies
+    def _check_futures(self) -> None:
+        """An error comes with its task's status, so asking for it fetches nothing."""
+        for number, future in self.futures.items():
+            if future.status == "cancelled":
+                raise Stopped(LOST)
+            if future.status != "error":
+                continue
+            error = future.exception()
+            if isinstance(error, KilledWorker) or not self.rota.awaits(number):
+                self.rota.died(number)
+            elif isinstance(error, Stopped):
+                raise error
+            elif isinstance(error, OSError):
+                said = error.strerror or error
+                raise Stopped(f"A worker could not write to {self.order.folder}: {said}.") from error
+            else:
+                raise Stopped(f"A worker could not run its task. {describe(error)}") from error
+
+
+@contextmanager
+def dispatching(workers: Workers, order: Order, rota: Rota) -> Iterator[Dispatcher]:
+    dispatcher = Dispatcher(workers, order, rota)
+    workers.client.subscribe_topic(order.token, lambda event: dispatcher.inbox.put(event[1]))
+    try:
+        yield dispatcher
+    finally:
+        for future in dispatcher.futures.values():
+            future.release()
+        with suppress(ClosedClientError, CommClosedError):
+            workers.client.unsubscribe_topic(order.token)

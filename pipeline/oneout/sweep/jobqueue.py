@@ -1,49 +1,67 @@
-"""Workers in batch jobs. dask-jobqueue writes, submits and cancels the jobs; `Fleet` says when."""
+"""Workers in batch jobs. dask-jobqueue writes the jobs' scripts; `Fleet` says when to submit and cancel."""
 
-import asyncio
 import math
 import os
+import re
 import shlex
 import shutil
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Security
+from distributed import Security
 from distributed.utils import get_ip_interface
 
 from oneout.errors import Refused, Stopped
-from oneout.sweep.clusters import ENVIRONMENT, SETTINGS, Need, Roster, Workers, own_cluster, sheltered
+from oneout.sweep import sites
+from oneout.sweep.clusters import ENVIRONMENT, SETTINGS, allow_files, own_cluster, sheltered
+from oneout.sweep.events import Roster
 from oneout.sweep.fleet import Fleet
+from oneout.sweep.janitor import Janitor, janitor
 from oneout.sweep.profile import Profile, read_profile
+from oneout.sweep.resources import Need
+from oneout.sweep.workers import Workers
 
 __all__ = ["batch_jobs", "read_profile"]
 
 _PATIENCE = 1800.0  # seconds for which submissions may fail while no job is left
-
-# Lists the user's jobs. It shows those that ended without a word: cancelled in the queue, or on a lost node.
-_LISTINGS = {"slurm": ["squeue", "--all", "--noheader", "--format=%A", f"--user={os.getuid()}"]}
+_RESUBMIT_SECONDS = 60.0
+_LISTING_SECONDS = 30.0  # controllers are shared
 
 
 class _Jobs:
-    """A job leaves the marks NAME.started and NAME.ended in `shared`, which works with any scheduler."""
+    """A job leaves the marks NAME.started and NAME.ended in `shared`, which works with any scheduler.
 
-    def __init__(self, profile: Profile, client: Client, shared: Path, thread: Executor) -> None:
-        self.profile, self.client, self.shared, self.thread = profile, client, shared, thread
+    The scheduler's commands can take minutes, so they run on `thread` while the driver goes on.
+    """
+
+    def __init__(
+        self, profile: Profile, address: str, shared: Path, cleaner: Janitor, thread: Executor
+    ) -> None:
+        self.profile, self.address, self.shared = profile, address, shared
+        self.cleaner, self.thread = cleaner, thread
         self.fleet = Fleet(profile.keys.jobs, profile.lifetime)
-        self.jobs: dict[str, Any] = {}
+        self.jobs: dict[str, sites.Job] = {}
+        self.retired: set[str] = set()  # the addresses of workers whose job was cancelled
+        self.closing = False
         self._accepted = -math.inf  # when a submission last succeeded, or a job was last seen
         self._next_submission = self._next_listing = -math.inf
-        self._last_id = ""
+        self._last_number = ""
+        self._review: Future[object] = thread.submit(self._submit)
+        self._review.result()  # a profile that cannot work is refused at once
 
     def keep_up(self, roster: Roster, returned: int) -> None:
-        owners = {address: str(worker["name"]).partition("-")[0] for address, worker in roster.items()}
+        if self._review.done():
+            self._review.result()
+            self._review = self.thread.submit(self._replace, roster, returned)
+
+    def _replace(self, roster: Roster, returned: int) -> None:
+        owners = {address: worker.name.partition("-")[0] for address, worker in roster.items()}
         marks = set(os.listdir(self.shared))
         started, ended = (
             {name for name in self.jobs if f"{name}.{mark}" in marks} for mark in ("started", "ended")
@@ -55,42 +73,37 @@ class _Jobs:
             working=set(owners.values()),
             ended=ended | self._unlisted(),
         )
-        if leaving := [address for address, name in owners.items() if name in over]:
-            self.client.retire_workers(leaving)  # so that their tasks move on with no blame
+        self.retired.update(address for address, name in owners.items() if name in over and name not in ended)
         for name in over:
-            self._last_id = self.jobs[name].job_id
-            self._cancel(name)
+            self._last_number = self.jobs[name].number
+            self.cleaner.cancel(self.jobs.pop(name))
         if self.fleet.hopeless:
             raise Stopped(self._post_mortem())
-        self.fill()
-
-    def fill(self) -> None:
-        """Submit the jobs that are lacking. A busy controller or a full quota is tried again later."""
         if self.jobs:
             self._accepted = time.monotonic()
-        while time.monotonic() > self._next_submission and (name := self.fleet.enlist()):
-            self.jobs[name] = self._job(name)
-            try:
-                self.thread.submit(asyncio.run, self.jobs[name].start()).result()
-                self._accepted = time.monotonic()
-            except (OSError, RuntimeError, ValueError) as error:
-                del self.jobs[name], self.fleet.jobs[name]
-                self._next_submission = time.monotonic() + 60
-                if time.monotonic() > self._accepted + _PATIENCE:
-                    said = " ".join(str(error).rpartition("stderr:")[2].split())
-                    kind = Refused if self._accepted == -math.inf else Stopped
-                    raise kind(
-                        f"{self.profile.path}: a job was not accepted: {said}. Check the profile."
-                    ) from None
+        while not self.closing and time.monotonic() > self._next_submission and self._submit():
+            pass
 
-    def cancel_all(self) -> None:
-        for name in list(self.jobs):
-            self._cancel(name)
+    def _submit(self) -> bool:
+        """Submit a job if one is lacking. A busy controller or a full quota is tried again later."""
+        if not (name := self.fleet.enlist()):
+            return False
+        try:
+            self.jobs[name] = sites.submit(self.profile.keys.scheduler, self._template(name))
+        except sites.Rejected as reason:
+            del self.fleet.jobs[name]
+            self._next_submission = time.monotonic() + _RESUBMIT_SECONDS
+            if time.monotonic() > self._accepted + _PATIENCE:
+                kind = Refused if self._accepted == -math.inf else Stopped
+                raise kind(
+                    f"{self.profile.path}: a job was not accepted: {reason}. Check the profile."
+                ) from None
+            return False
+        self.cleaner.watch(self.jobs[name])
+        self._accepted = time.monotonic()
+        return True
 
-    def _cancel(self, name: str) -> None:
-        self.thread.submit(asyncio.run, self.jobs.pop(name).close())  # it runs after a submission under way
-
-    def _job(self, name: str) -> Any:
+    def _template(self, name: str) -> Any:
         keys, mark = self.profile.keys, shlex.quote(str(self.shared / name))
         prologue = [
             f"oneout_mark={mark}",
@@ -103,7 +116,6 @@ class _Jobs:
             *(f"export {name}={value}" for name, value in ENVIRONMENT.items()),
             *keys.job_script_prologue,
         ]
-        logs = str(self.shared.parent)
         arguments = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         if keys.host in ("127.0.0.1", "localhost"):
             arguments += ["--host", "127.0.0.1"]
@@ -111,43 +123,36 @@ class _Jobs:
             for option, file in (("ca-file", "cert"), ("cert", "cert"), ("key", "key")):
                 arguments += [f"--tls-{option}", shlex.quote(str(self.shared / f"{file}.pem"))]
         return self.profile.job_class(
-            self.client.scheduler.address,
+            self.address,
             name=name,
             protocol="tls" if keys.tls else "tcp",
-            log_directory=os.path.relpath(logs) if " " in logs else logs,  # it is not quoted in the script
             job_script_prologue=prologue,
             worker_extra_args=arguments + keys.worker_extra_args,
-            **self.profile.options,
+            **self.profile.logging_to(self.shared.parent),
         )
 
     def _unlisted(self) -> set[str]:
-        if time.monotonic() < self._next_listing or not (
-            command := _LISTINGS.get(self.profile.keys.scheduler)
-        ):
+        if self.profile.keys.scheduler != "slurm" or time.monotonic() < self._next_listing:
             return set()
-        self._next_listing = time.monotonic() + 30  # controllers are shared
-        # The user's defaults for squeue could hide jobs.
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
-        try:
-            listing = subprocess.run(
-                command, env=environment, capture_output=True, text=True, timeout=20, check=True
-            )
-        except (OSError, subprocess.SubprocessError):
-            return set()
-        listed = set(listing.stdout.split())
-        return {name for name, job in self.jobs.items() if job.job_id not in listed}
+        self._next_listing = time.monotonic() + _LISTING_SECONDS
+        gone = sites.unlisted(self.jobs.values())
+        return {name for name, job in self.jobs.items() if job in gone}
 
     def _post_mortem(self) -> str:
         logs = self.shared.parent
+        number = re.findall(r"\d+", self._last_number)[
+            0
+        ]  # every scheduler puts it in the names of a job's logs
         lines = [
             line
-            for log in logs.glob(f"*[-.]{self._last_id}.err")
+            for log in sorted(logs.iterdir())
+            if log.is_file() and number in re.findall(r"\d+", log.name)
             for line in log.read_text(errors="replace").splitlines()[-5:]
         ]
         return (
             f"{self.profile.path}: its jobs keep ending before any block is done. Either they cannot start "
             f"(check job_script_prologue, that the nodes see {logs}, and that they reach "
-            f"{self.client.scheduler.address}; set host or interface), or one draw outlasts the walltime. "
+            f"{self.address}; set host or interface), or one draw outlasts the walltime. "
             f"The logs are in {logs}" + "".join(f"\n  {line}" for line in lines) + ("\n" if lines else ".")
         )
 
@@ -195,6 +200,7 @@ def batch_jobs(need: Need, profile: Profile) -> Iterator[Workers]:
         raise Refused(
             f"{profile.path}: scheduler: {command} is not on the PATH. Run this where jobs are submitted."
         )
+    allow_files(keys.jobs * keys.cores)
     with ExitStack() as stack:
         shared = stack.enter_context(_shared_folder(profile))
         if keys.tls:
@@ -202,7 +208,7 @@ def batch_jobs(need: Need, profile: Profile) -> Iterator[Workers]:
             (shared / "cert.pem").write_text(security.tls_worker_cert)
             (shared / "key.pem").write_text(security.tls_worker_key)
         client = stack.enter_context(own_cluster(**options))
-        jobs = _Jobs(profile, client, shared, stack.enter_context(sheltered()))
-        stack.callback(jobs.cancel_all)
-        jobs.fill()
-        yield Workers(client, jobs.keep_up, longest_task=profile.lifetime / 20)
+        cleaner, thread = stack.enter_context(janitor()), stack.enter_context(sheltered())
+        jobs = _Jobs(profile, client.scheduler.address, shared, cleaner, thread)
+        stack.callback(setattr, jobs, "closing", True)
+        yield Workers(client, jobs.keep_up, jobs.retired, longest_task=profile.lifetime / 20)

@@ -10,7 +10,9 @@ from oneout.store import RunFolder
 from oneout.store.merging import take_in
 from oneout.store.packing import pack_all
 from oneout.study.identity import combined, differences
-from oneout.sweep.run import Watcher, recorded, stopping_on_disk_errors
+from oneout.sweep.provenance import recorded
+from oneout.sweep.run import stopping_on_disk_errors
+from oneout.sweep.watching import Watcher
 
 
 def _covers(layout: Layout, other: Layout) -> bool:

@@ -13,8 +13,7 @@ from distributed.system import MEMORY_LIMIT
 from oneout.layout import POPULATION
 from oneout.study import Study
 from oneout.sweep.backlog import SHORTEST_TASK
-from oneout.sweep.clusters import Need
-from oneout.sweep.resources import WORKER_BYTES, admitted, cells_per_task
+from oneout.sweep.resources import WORKER_BYTES, Need, admitted, cells_per_task
 from oneout.sweep.run import memory_needs
 from oneout.sweep.tasks import DrawTask, FactsTask, Known
 

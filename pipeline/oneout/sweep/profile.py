@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import re
 import shlex
 import signal
@@ -47,6 +48,11 @@ def _seconds(text: Any) -> int:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
+def _directives(given: Any) -> list[Any]:
+    """HTCondor's are pairs, which are most naturally written as a table."""
+    return [f"{key} = {value}" for key, value in given.items()] if isinstance(given, dict) else listed(given)
+
+
 Lines = Annotated[list[str], BeforeValidator(listed)]
 
 
@@ -64,7 +70,7 @@ class Keys(BaseModel):
     tls: bool = True
     log_directory: str = "oneout-logs"
     job_script_prologue: Lines = []
-    job_extra_directives: Lines = []
+    job_extra_directives: Annotated[list[str], BeforeValidator(_directives)] = []
     worker_extra_args: Lines = []
 
 
@@ -79,6 +85,21 @@ class Profile:
     def lifetime(self) -> float:
         """Seconds from a job's start to its retirement."""
         return self.keys.walltime - min(self.keys.walltime / 5, 600)
+
+    def logging_to(self, folder: Path) -> dict[str, Any]:
+        """The arguments of a job whose logs go there. dask-jobqueue quotes no path, and sets none for OAR."""
+        name = self.options["job_name"]
+        if self.keys.scheduler == "slurm":
+            stem = f"{folder}/{name}".replace("%", "%%") + "-%J"
+            logs = [f'-e "{stem}.err"', f'-o "{stem}.out"']
+        elif self.keys.scheduler == "oar":
+            stem = f"{folder}/{name}-%jobid%"
+            logs = [f'-E "{stem}.err"', f'-O "{stem}.out"']
+        else:
+            return self.options | {
+                "log_directory": os.path.relpath(folder) if " " in str(folder) else str(folder)
+            }
+        return self.options | {"job_extra_directives": logs + self.keys.job_extra_directives}
 
 
 def _job_class(scheduler: str) -> Any:
@@ -107,6 +128,20 @@ def _walltime(keys: Keys) -> str:
     return "{:02}:{:02}:{:02}".format(*divmod(minutes, 60), seconds)
 
 
+def _extra_directives(keys: Keys, resource_spec: str) -> list[str] | dict[str, str] | None:
+    given = keys.job_extra_directives
+    if keys.scheduler == "htcondor":
+        if bad := [line for line in given if "=" not in line]:
+            raise Invalid("job_extra_directives", f'for HTCondor, write {bad[0]!r} as "NAME = VALUE"')
+        return {key.strip(): value.strip() for key, value in (line.split("=", 1) for line in given)} or None
+    if keys.scheduler == "sge":  # for which dask-jobqueue asks for neither slots nor memory
+        asked = " ".join([resource_spec, *given])
+        slots = [f"-pe smp {keys.cores}"] if keys.cores > 1 and "-pe " not in asked else []
+        memory = [] if "mem" in asked else [f"-l mem_free={math.ceil(keys.memory / keys.cores / 2**20)}M"]
+        return ["-S /bin/bash", *slots, *memory, *given]  # the queue's own shell may be csh
+    return given or None
+
+
 def read_profile(path: Path) -> Profile:
     """Keys other than those of `Keys` are arguments of dask-jobqueue's job class."""
     table = read_toml(path)
@@ -124,7 +159,8 @@ def read_profile(path: Path) -> Profile:
         options: dict[str, Any] = {"job_name": "oneout", "python": shlex.quote(sys.executable)}
         options |= {key: table[key] for key in table if key not in Keys.model_fields}
         options |= {"cores": keys.cores, "processes": keys.cores, "memory": f"{keys.memory}B"}
-        options |= {"interface": keys.interface, "job_extra_directives": keys.job_extra_directives or None}
+        options["interface"] = keys.interface
+        options["job_extra_directives"] = _extra_directives(keys, str(options.get("resource_spec", "")))
         if "walltime" in arguments:
             options["walltime"] = _walltime(keys)
         try:

@@ -1,29 +1,25 @@
-"""What a worker does. It writes its own results, and only a small receipt goes back."""
+"""The kinds of task. Each is a row of items, which a worker computes in steps and may stop short of."""
 
-import os
-import socket
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from importlib.metadata import version
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from oneout.arrays import Indices
-from oneout.errors import PLUGIN_FAULTS, Stopped, describe
+from oneout.errors import PLUGIN_FAULTS, describe
 from oneout.experiment.cell import Cell
 from oneout.experiment.training import TrainingSet
 from oneout.layout import POPULATION
 from oneout.measure import Request, measure, population_of, spectrum_of
-from oneout.store import RunFolder
 from oneout.store.parts import Block, Facts
 from oneout.store.shelf import SAMPLE
-from oneout.study import Study, stored_study
-from oneout.sweep.resources import admitted, batch_size
+from oneout.study import Study
+from oneout.sweep.resources import batch_size
 
-RELEASES = {"oneout": version("oneout"), "numpy": np.__version__}
+_PIECES = 16  # into which a block is split, in the search for a draw that kills its worker
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,16 @@ class FactsTask:
     def size(self) -> int:
         return len(self.keys)
 
-    def split(self) -> list["FactsTask"]:
+    items = size
+
+    def part(self, items: slice) -> "FactsTask":
+        return replace(self, keys=dict(list(self.keys.items())[items]))
+
+    def split(self, most: int = _PIECES) -> list["FactsTask"]:
         return [replace(self, keys={cell: keys}) for cell, keys in self.keys.items()]
+
+    def joined(self, steps: Sequence[Facts]) -> Facts:
+        return {cell: found for step in steps for cell, found in step.items()}
 
     def compute(self, study: Study) -> Facts:
         return {cell: {key: self._find(study, cell, key) for key in keys} for cell, keys in self.keys.items()}
@@ -77,12 +81,34 @@ class DrawTask:
     def size(self) -> int:
         return len(self.cells) * len(self.draws)
 
-    def split(self) -> list["DrawTask"]:
+    @property
+    def items(self) -> int:
+        return len(self.draws)
+
+    def part(self, items: slice) -> "DrawTask":
+        return replace(self, draws=self.draws[items])
+
+    def split(self, most: int = _PIECES) -> list["DrawTask"]:
+        """Cells of one loss are parted last: they share a path of the solver, and so their last bits."""
         if len(self.draws) > 1:
-            return [
-                replace(self, draws=draws) for draws in np.array_split(self.draws, min(len(self.draws), 16))
-            ]
+            return [replace(self, draws=draws) for draws in np.array_split(self.draws, min(self.items, most))]
+        return losses if len(losses := self.by_loss()) > 1 else self.by_cell()
+
+    def by_loss(self) -> list["DrawTask"]:
+        groups = groupby(self.cells.items(), lambda pair: loss_key(pair[0]))
+        return [replace(self, cells=dict(cells)) for _, cells in groups]
+
+    def by_cell(self) -> list["DrawTask"]:
         return [replace(self, cells={cell: known}) for cell, known in self.cells.items()]
+
+    def joined(self, steps: Sequence[Block]) -> Block:
+        return replace(
+            steps[0],
+            draws=np.concatenate([step.draws for step in steps]),
+            values=np.concatenate([step.values for step in steps], axis=2),
+            failures={fit: reason for step in steps for fit, reason in step.failures.items()},
+            gaps={value: reason for step in steps for value, reason in step.gaps.items()},
+        )
 
     def compute(self, study: Study) -> Block:
         requests = [
@@ -104,16 +130,30 @@ class DrawTask:
 
     def lost(self, reason: str) -> Block:
         failures = {(cell, draw): reason for cell in self.cells for draw in self.draws.tolist()}
-        return Block(
-            tuple(self.cells),
-            ("train_error",),
-            self.draws,
-            np.full((len(self.cells), 1, len(self.draws)), np.nan),
-            failures,
-        )
+        return Block(tuple(self.cells), (), self.draws, np.empty((len(self.cells), 0, self.items)), failures)
 
 
-Task = FactsTask | DrawTask
+@dataclass(frozen=True, eq=False)
+class Errand:
+    """Any call whose result is small. It stores nothing, and may be made twice."""
+
+    call: Callable[[], Any]
+    sample = ""
+    size = items = 1
+
+    def part(self, items: slice) -> "Errand":
+        return self
+
+    def split(self, most: int = _PIECES) -> list["Errand"]:
+        return [self]
+
+
+Task = FactsTask | DrawTask | Errand
+
+
+def loss_key(cell: str) -> str:
+    """The part of a cell's key that names its loss."""
+    return cell.partition(" c_n=")[0]
 
 
 @lru_cache(maxsize=64)
@@ -145,54 +185,3 @@ def _fill(block: Block, seed: int, requests: list[Request], rows: list[int], pla
             _fill(block, seed, requests, [row], places)
     else:
         block.failures[block.cells[rows[0]], int(block.draws[places.start])] = reason
-
-
-@dataclass(frozen=True)
-class Order:
-    """What every task of a run is told."""
-
-    folder: str
-    token: str
-    study: str  # as TOML
-    releases: tuple[str, ...] = tuple(RELEASES.values())  # of the driver
-
-
-@dataclass(frozen=True)
-class Receipt:
-    host: str
-    seconds: float  # of computing, without loading and writing
-
-
-@lru_cache(maxsize=2)
-def _load(order: Order) -> Study:
-    return stored_study(order.study, RunFolder(order.folder).path)
-
-
-def objection(order: Order) -> str:
-    """Why this worker cannot serve the run, or nothing."""
-    host = socket.gethostname()
-    if order.releases != (own := tuple(RELEASES.values())):
-        return (
-            f"A worker on {host} has oneout {own[0]} with NumPy {own[1]}, not {order.releases[0]} with "
-            f"{order.releases[1]}. Start the workers from the same environment."
-        )
-    if not os.access(RunFolder(order.folder, order.token).staging, os.W_OK):
-        return (
-            f"A worker on {host} cannot write to the run folder {order.folder}. Workers write their own "
-            "results, so put --out on a file system that all of them see at that path."
-        )
-    return ""
-
-
-def execute(order: Order, task: Task, memory: int) -> Receipt:
-    if reason := objection(order):  # it may have joined after the check at the start
-        raise Stopped(reason)
-    host, study = socket.gethostname(), _load(order)
-    if task.sample not in study.samples:
-        raise Stopped(f"A worker on {host} has another version of a plug-in module. Install the same.")
-    with admitted(memory):
-        started = time.perf_counter()
-        content = task.compute(study)
-        seconds = time.perf_counter() - started
-    RunFolder(order.folder, order.token).add(task.sample, content, {"host": host, **RELEASES})
-    return Receipt(host, seconds)
