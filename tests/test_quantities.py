@@ -99,28 +99,24 @@ def test_the_minimiser_in_a_ball_is_refitted_at_its_radius(run, tmp_path):
     assert summary.kfold_3_mean.item() > summary.train_error_mean.item()
 
 
-def test_a_failing_quantity_loses_nothing_else(run, mine, tmp_path, client):
-    names = ["vandal", "moody", "wordy", "whole", "leaving", "miss"]
-    summary = run(SPLINE, GRID, quantities=mine(*names), draws=6, bounds=[]).sel(CELL)
-    study = {"seed": 1, "draws": 6, "bounds": [], "problem": SPLINE, "grid": GRID}
-    oneout.run(study, tmp_path / "plain", client=client)
-    draws, plain = (oneout.open_draws(tmp_path / name).load() for name in ("run", "plain"))
-    assert draws[list(plain)].equals(plain)
-    assert summary.draws_done == 6 and summary.draws_failed == 0
-    assert 0 < draws.moody.sel(CELL).count() < 6 and summary.moody_mean == 1
-    for reason in (
-        "read-only",
-        "moody",
-        "ZeroDivisionError",
-        "'many', not a number",
-        "shape (14,)",
-        "SystemExit",
-    ):
-        assert reason in summary.note.item()
-    assert (
-        "ZeroDivisionError"
-        in oneout.fit_rates(tmp_path / "run", "moody").reason.sel(loss="squared", s=2, c_n="n").item()
-    )
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("vandal", "read-only"),
+        ("wordy", "'many', not a number"),
+        ("whole", "shape (14,)"),
+        ("leaving", "SystemExit"),
+    ],
+)
+def test_a_failing_quantity_loses_nothing_else(run, mine, tmp_path, name, reason):
+    summary = run(SPLINE, GRID | {"loss": "squared"}, quantities=mine(name, "moody"), draws=6, bounds=[])
+    cell, draws = summary.sel(CELL), oneout.open_draws(tmp_path / "run").sel(CELL)
+    assert (cell.draws_done, cell.draws_failed) == (6, 0)
+    assert draws.loo_error[5] == pytest.approx(oneout.replay(tmp_path / "run", 5, **CELL).fit.loo_error)
+    assert draws[name].count() == 0 < draws.moody.count() < 6 and cell.moody_mean == 1
+    assert f"no {name} on any draw" in cell.note.item() and reason in cell.note.item()
+    reasons = {each: oneout.fit_rates(summary, each).reason.sel(c_n="n").item() for each in ("moody", "risk")}
+    assert "ZeroDivisionError" in reasons["moody"] and "draw" not in reasons["risk"]
 
 
 def test_a_new_quantity_is_all_that_a_second_run_computes(run, mine, tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """Rates of convergence: the slope of log mean against log n."""
 
 import math
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Literal
@@ -17,6 +19,7 @@ from oneout.arrays import Array
 from oneout.errors import Refused
 
 LACK_OF_FIT_LEVEL = 0.01
+_GAP = r"no \w+(?:, \w+)* on (?:any|some) draw"  # how `notes.gap_notes` begins
 
 Weights = Literal["equal", "precision"]
 Range = tuple[float | None, float | None]
@@ -92,13 +95,22 @@ class RateFit:
         values = curve["predicted_excess_risk"] + offset
         return self._logarithm(curve.n, np.where(values > 0, values, np.nan))
 
+    def _of_concern(self, note: str) -> Iterator[str]:
+        """The parts of a note, less those on the missing values of other quantities."""
+        for part in re.split(f"; (?={_GAP})", note):
+            gap = re.match(_GAP, part)
+            if not gap or self.measure.quantity in gap.group().replace(",", "").split()[1:]:
+                yield part
+
     def _cautions(self, curve: Curve, unsure: np.ndarray) -> list[str]:
         cautions = [floor(curve, self.measure)]
         if unsure.any():
             why = curve["note"][unsure][0] or f"too few draws at {describe_sizes(curve.n[unsure])}"
             cautions.insert(0, f"no {'interval' if self.weights == 'equal' else 'weights'}: {why}")
-        elif not self.measure.bound:  # such as a true risk that may be off, or a stale value
-            cautions += dict.fromkeys(curve["note"].tolist())
+        else:  # such as a true risk that may be off, or a stale value
+            cautions += dict.fromkeys(
+                part for note in curve["note"].tolist() for part in self._of_concern(note)
+            )
         if failed := int(curve["draws_failed"].sum()):
             cautions.append(f"{counted(failed, 'draw')} failed, which may bias the means")
         return cautions
