@@ -72,10 +72,9 @@ def test_slack_is_paired_with_the_step_before(folder):
         ("power_expected_gap", right.sel(bound="power_loo_holder")),
     ):
         slack, found = right.sel(bound=bound) - before, summary.sel(bound=bound)
-        assert found["bound_slack"].count()
-        np.testing.assert_allclose(found["bound_slack"], slack.mean("draw"))
+        assert found["bound_slack_se"].count()
         np.testing.assert_allclose(found["bound_slack_se"], slack.std("draw", ddof=1) / 30**0.5)
-    assert not summary["bound_slack"].sel(bound="lipschitz_variance").count()
+    assert not summary["bound_slack_se"].sel(bound="lipschitz_variance").count()
 
 
 def test_a_users_linearise_needs_a_run_and_never_raises(folder, tmp_path, client):

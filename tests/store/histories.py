@@ -61,11 +61,13 @@ class History:
     def __init__(self, monkeypatch):
         self.monkeypatch, self.held, self.failed = monkeypatch, {}, {}
         monkeypatch.setattr(corrections, "CORRECTIONS", CORRECTIONS)
+        monkeypatch.setattr(corrections, "REVISION", 2)
 
     def add(self, folder, rng):
         block, revision = random_block(rng), int(rng.integers(3))
-        self.monkeypatch.setattr(corrections, "REVISION", revision)
-        folder.add(SAMPLE_KEY, block, {})
+        with self.monkeypatch.context() as patch:
+            patch.setattr(corrections, "REVISION", revision)
+            folder.add(SAMPLE_KEY, block, {})
         for (i, j, k), value in np.ndenumerate(block.values):
             cell, _, draw = key = block.cells[i], block.columns[j], int(block.draws[k])
             self.failed[cell, draw] = block.failures.get((cell, draw))

@@ -1,16 +1,25 @@
 """A folder that the first release wrote. Never make it again: later releases must cope with it as it is."""
 
+import random
 import shutil
+from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
 import oneout
+from oneout.analysis.opening import refresh_summary
 from oneout.store import RunFolder
+from oneout.store.packing import pack_all
 from oneout.store.summary import read_summary
 from oneout.study import read_toml
+from store.interrupting import Killed, stopped_at
 from sweep.harness import assert_same, draws, files, fits, parts, saved, tally
+from sweep.ordeal import DAMAGES
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*holds stale values")
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 CELL = {"loss": "hinge", "s": 1, "c_n": "sqrt(n)", "n": 12}
@@ -51,3 +60,62 @@ def test_it_extends(old, tmp_path, client):
     assert len(fits(parts(old))) == 60  # so today's keys name the stored cells
     oneout.run(old / "larger.toml", tmp_path / "fresh", client=client)
     assert_same(old, tmp_path / "fresh", exactly=False)
+
+
+def everything(path):
+    folder = RunFolder(path)
+    return [
+        (dict(shelf.facts), [dict(shelf.columns(cell)) for cell in shelf.cells], shelf.damaged)
+        for shelf in folder.shelves(folder.layout(), verify=True)
+    ]
+
+
+def change_format(folder):
+    with folder.writing():
+        folder.adopt(folder.layout(), [])
+        pack_all(folder)
+
+
+def test_a_kill_at_any_step_of_the_change_of_format_loses_nothing(old, tmp_path):
+    shutil.rmtree(old / "summary.zarr")
+    expected = everything(old)
+    for step in count():
+        copy = shutil.copytree(old, tmp_path / str(step))
+        try:
+            with stopped_at(step):
+                change_format(RunFolder(copy))
+        except Killed:
+            np.testing.assert_equal(everything(copy), expected)
+            if any(part.suffix for part in parts(copy)):  # which the first release would not see
+                for manifest in ("zarr.json", "manifest/zarr.json"):
+                    assert '"format_version": 2' in (copy / "draws.zarr" / manifest).read_text()
+            change_format(RunFolder(copy))
+            assert len(parts(copy)) == 2
+            np.testing.assert_equal(everything(copy), expected)
+        else:
+            break
+    assert step > 30
+
+
+def test_a_reader_follows_its_parts_into_format_2(old):
+    shelves = list(RunFolder(old).shelves(RunFolder(old).layout()))
+    expected = everything(old)
+    change_format(RunFolder(old))
+    for shelf, (_, columns, _) in zip(shelves, expected, strict=True):
+        np.testing.assert_equal([dict(shelf.columns(cell)) for cell in shelf.cells], columns)
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("name", ["c.0.0.0", "zarr.json"])
+def test_damage_to_its_parts_shows(damage, name, old):
+    lost = fits([part := max(parts(old))]).total()
+    damage(part / name, random.Random(0))
+    assert tally(old) == (32 - lost, 0, lost) != (32, 0, 0)
+
+
+def test_a_part_that_was_copied_without_its_files_is_not_counted(old):
+    with (folder := RunFolder(old)).writing():
+        refresh_summary(folder, folder.layout())
+    for file in max(parts(old)).iterdir():
+        file.unlink()
+    assert oneout.open_summary(old)["draws_done"].sum() == draws(old)["loo_error"].count() < 32

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -43,6 +46,14 @@ def test_a_block_comes_back(block, tmp_path):
     assert (a.gaps, b.gaps) == ((("y", "why", Strides.of([5])),), ())
     np.testing.assert_array_equal(a.read([1, 0]), block.values[0, ::-1])
     np.testing.assert_array_equal(b.read([0, 1]), block.values[1][:, [0, 2]])
+
+
+def test_the_reader_in_the_manual_works(block, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text("utf-8")
+    exec(re.search("```python(.*?)```", page, re.DOTALL)[1], names := {})
+    (cell, draws, values), _ = names["sheets"](written(block, tmp_path))
+    assert (cell, draws.tolist()) == ("a", [0, 2, 5])
+    np.testing.assert_equal(values, dict(zip("xy", block.values[0], strict=True)))
 
 
 def test_facts_keep_nan_and_infinity(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import xarray as xr
 
 from oneout.analysis.draws import lazy_draws
+from oneout.analysis.outdated import with_stale_marked
 from oneout.analysis.status import status
 from oneout.analysis.summary import summarise
 from oneout.analysis.upgrade import upgraded
@@ -32,7 +33,7 @@ def _current(folder: RunFolder, group: str | None) -> xr.Dataset | None:
     if _is_summary_only(folder):
         if stored is None:
             raise Refused(f"The summary in {folder.path} is damaged, with no draws.zarr to rebuild it from.")
-        return upgraded(stored)
+        return stored if group else with_stale_marked(upgraded(stored), folder.path)
     contents = folder.contents_digest(folder.layout())
     return stored if stored is not None and stored.attrs["contents"] == contents else None
 
@@ -52,10 +53,11 @@ def refresh_summary(
 
 
 def _warn_of_stale(folder: RunFolder) -> None:
-    out = shlex.quote(str(folder.path))
+    command = f"oneout run {shlex.quote(str(folder.study))} --out {shlex.quote(str(folder.path))}"
+    remedy = "Run its study again." if _is_summary_only(folder) else f"To compute them again: {command}"
     warnings.warn(
         f"{folder.path} holds stale values, whose computation has since been corrected; the summary's `note` "
-        f"says which. To compute them again: oneout run {shlex.quote(str(folder.study))} --out {out}",
+        f"says which. {remedy}",
         stacklevel=3,
     )
 

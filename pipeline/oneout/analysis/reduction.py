@@ -104,8 +104,7 @@ class StoredCell:
         )
         if claim.reason or (before := self._step_before(name, claim)) is None or not (own := self.sides(key)):
             return judgement
-        slack = moments(own.less(before), self._finite)
-        return replace(judgement, slack=slack.mean, slack_se=slack.se)
+        return replace(judgement, slack_se=moments(own.less(before), self._finite).se)
 
     def _step_before(self, name: str, claim: Claim) -> Array | None:
         """On each draw: the right side of the bound that this one weakens, or else the LOO error."""

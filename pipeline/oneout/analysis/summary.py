@@ -46,8 +46,7 @@ _OF_BOUNDS = {
     "gap_se": "standard error of the gap",
     "worst_gap": "smallest gap on any draw",
     "exceedance": "share of draws above the bound",
-    "slack": "right side less that of the step before it in its proof",
-    "slack_se": "standard error of the slack",
+    "slack_se": "standard error of the right side less that of the step before it in its proof",
     "verdict": "verdict",
     "reason": "reason for the verdict",
 }

@@ -33,8 +33,7 @@ class Judgement:
     gap_se: float = math.nan
     worst_gap: float = math.nan
     exceedance: float = math.nan
-    slack: float = math.nan  # what it adds to the step before it in its proof
-    slack_se: float = math.nan
+    slack_se: float = math.nan  # of what it adds to the step before it in its proof
 
 
 class Unformed(Exception):

@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import numpy as np
 from numcodecs import zstd
@@ -38,6 +39,8 @@ SUFFIX = ".part"
 _FRAME_VALUES = 4096  # enough to make a read worth its cost; a long column can thus be read alone
 _LENGTH_BYTES = 8
 _LEVEL = 1  # of zstd: measurements hardly compress, and what does is constant
+
+T = TypeVar("T")
 
 
 def _digest(index: bytes) -> str:
@@ -130,6 +133,12 @@ class _Frames:
         return np.array([frames[position // self.width][position % self.width] for position in positions])
 
 
+@lru_cache(maxsize=256)
+def _shared(value: T) -> T:
+    """One object for equal values: most sheets have the columns and the draws of the one before."""
+    return value
+
+
 def _indexes(file: BinaryIO, size: int) -> Iterator[bytes]:
     """What stands where the two copies of the index should."""
     length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
@@ -153,11 +162,11 @@ def open_part(path: Path, *, verify: bool) -> Part:
         table = table.reshape(-1, 3)
         table[:, 0] = margin + table[:, 1].cumsum() - table[:, 1]
         whole = len(copies) == 2 and size == 2 * margin + table[:, 1].sum()
-        column_lists = [tuple(columns) for columns in record["columns"]]
+        column_lists = [_shared(tuple(columns)) for columns in record["columns"]]
         entries: list[Entry] = []
         first = 0
         for sheet in record["sheets"]:
-            strides, last = Strides(*sheet["draws"]), first + len(sheet["frames"])
+            strides, last = _shared(Strides(*map(tuple, sheet["draws"]))), first + len(sheet["frames"])
             frames = _Frames(path, table[first:last], _columns_in_frame(strides), sum(strides.repeats))
             first = last
             if (whole and not verify) or frames.are_sound(file):

@@ -57,7 +57,6 @@ class Shelf:
     def __init__(self, layout: Layout, sample: str, directory: Path, *, verify: bool = False) -> None:
         self.layout, self.sample, self._directory = layout, sample, directory
         self._opener = Opener(verify=verify)
-        self._reaches: dict[str, Reach] = {}
         self._load()
 
     def _load(self) -> None:
@@ -72,16 +71,19 @@ class Shelf:
         self.facts, self._fact_revisions, self._fact_failures = facts, revisions, failures
         self.damaged = [part.path for part in parts if part.damage]
         self._entries = by_cell(parts)
-        self.is_old = any(  # whether anything can be stale
-            isinstance(entry, Sheet) and entry.revision < corrections.REVISION
-            for part in parts
-            for entry in part.entries
-        )
+        sheets = (entry for part in parts for entry in part.entries if isinstance(entry, Sheet))
+        self._oldest = min({*revisions.values(), *(each.revision for each in sheets), corrections.REVISION})
+        self._reaches: dict[str, Reach] = {}
         self._last: dict[str, Holdings] = {}
 
     @property
     def cells(self) -> list[str]:
         return list(self.layout.cells[self.sample])
+
+    @property
+    def is_old(self) -> bool:
+        """Whether anything here can be stale."""
+        return self._oldest < corrections.REVISION
 
     @cached_property
     def draws(self) -> Indices:
@@ -103,7 +105,8 @@ class Shelf:
 
     def _reach(self, cell: str) -> Reach:
         if cell not in self._reaches:
-            self._reaches[cell] = Reach(self.layout, self.sample, self.cells if cell == SAMPLE else [cell])
+            folder, cells = self._directory.parents[1], self.cells if cell == SAMPLE else [cell]
+            self._reaches[cell] = Reach(folder, self.layout, self.sample, cells, since=self._oldest)
         return self._reaches[cell]
 
     def _fact_keys(self, cell: str) -> list[str]:

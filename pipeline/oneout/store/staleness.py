@@ -3,7 +3,8 @@
 import json
 import tomllib
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from oneout import corrections
@@ -23,7 +24,13 @@ def _problem_table(study: str) -> dict[str, Any]:
     return {key: value for key, value in tomllib.loads(study)["problem"].items() if key != "name"}
 
 
-def describe_cell(layout: Layout, sample: str, cell: str) -> CellDescription:
+@lru_cache(maxsize=2)
+def _read(folder: Path, path: str) -> bytes:
+    """A stored file's path holds its digest, so it never changes."""
+    return (folder / path).read_bytes()
+
+
+def _describe(folder: Path, layout: Layout, sample: str, cell: str) -> CellDescription:
     position = layout.cells[sample][cell][0]
     at = dict(zip(layout.dims, position, strict=True))
     defaults = {key: json.loads(text) for key, text in layout.identity["defaults"].items()}
@@ -33,7 +40,6 @@ def describe_cell(layout: Layout, sample: str, cell: str) -> CellDescription:
     }
     loss, _, rest = cell.partition(" s=")
     s, epsilon, _ = rest.split(" ", 2)
-    in_ball = layout.dims[2] == "radius"
     return CellDescription(
         problem=layout.identity["problem"],
         parameters=defaults | given,
@@ -41,9 +47,17 @@ def describe_cell(layout: Layout, sample: str, cell: str) -> CellDescription:
         s=float(s),
         epsilon=float(epsilon.removeprefix("epsilon=")),
         n=layout.sizes[sample],
-        c=None if in_ball else layout.c_values[position[1]][position[2]][position[3]],
-        radius=layout.axes[2][1][position[2]] if in_ball else None,
+        c=layout.c_values[position[1]][position[2]][position[3]] if layout.c_values else None,
+        radius=dict(layout.axes)["radius"][at["radius"]] if "radius" in at else None,
+        read=partial(_read, folder),
     )
+
+
+def affects(correction: Correction, cell: CellDescription) -> bool:
+    try:
+        return correction.affects(cell)
+    except OSError:  # the file that would tell is gone
+        return True
 
 
 def _is_users(key: str) -> bool:
@@ -51,11 +65,13 @@ def _is_users(key: str) -> bool:
 
 
 class Reach:
-    """The corrections that affect one cell. Each method gives those that reach a value, oldest first."""
+    """The corrections that affect any of some cells. Each method gives those that reach a value."""
 
-    def __init__(self, layout: Layout, sample: str, cells: Iterable[str]) -> None:
-        described = [describe_cell(layout, sample, cell) for cell in cells]
-        self._all = [each for each in corrections.CORRECTIONS if any(map(each.affects, described))]
+    def __init__(self, folder: Path, layout: Layout, sample: str, cells: Iterable[str], since: int) -> None:
+        """`since` is the oldest revision that is stored."""
+        later = [each for each in corrections.CORRECTIONS if each.revision > since]
+        described = [_describe(folder, layout, sample, cell) for cell in cells] if later else []
+        self._all = [each for each in later if any(affects(each, cell) for cell in described)]
         self._names = {key: name for name, key in layout.bounds}
 
     def _names_bound(self, names: Sequence[str], key: str) -> bool:

@@ -15,8 +15,12 @@ from oneout.sweep.run import stopping_on_disk_errors
 from oneout.sweep.watching import Watcher
 
 
+def _measured(layout: Layout) -> set[str]:
+    return {*layout.quantities, *(key for _, key in layout.bounds)}
+
+
 def _covers(layout: Layout, other: Layout) -> bool:
-    return {key for _, key in other.bounds} <= {key for _, key in layout.bounds} and all(
+    return _measured(other) <= _measured(layout) and all(
         cells.keys() <= layout.cells.get(sample, {}).keys() and other.draws[sample] <= layout.draws[sample]
         for sample, cells in other.cells.items()
     )
@@ -29,7 +33,7 @@ def _joint_layout(folders: Sequence[RunFolder], watcher: Watcher) -> Layout:
         range(len(folders)),
         key=lambda i: (
             sum(layouts[i].draws[slot.sample] for slot in layouts[i].slots),
-            len(layouts[i].bounds),
+            len(_measured(layouts[i])),
         ),
     )
     layout, identity = layouts[widest], layouts[widest].identity
