@@ -1,11 +1,13 @@
 """The cache of compiled code never breaks a run."""
 
 import importlib.util
+import sys
 
 import numba
 import numpy as np
 import pytest
 
+from oneout.model.losses import EXPONENTIAL, POWER, Form
 from oneout.solver import cache, compiled, duals
 
 
@@ -50,5 +52,37 @@ def test_no_writable_folder_means_no_cache(load, monkeypatch):
 def test_the_vectorised_exponential():
     margins = np.linspace(-299, 299, 10_001)
     ones, force, stiffness = np.ones(10_001), np.empty(10_001), np.empty(10_001)
-    duals.duals_at((2.0, 1.0, 0.0, 1.0, 1.0, np.inf), ones, ones, margins, force, stiffness)
+    duals.duals_at(Form(EXPONENTIAL), ones, ones, margins, force, stiffness)
     np.testing.assert_allclose(force, np.exp(-margins), rtol=1e-15)
+
+
+@pytest.mark.parametrize("degree", [0.01, 0.2, 1.5, 6.3])
+def test_the_vectorised_power(degree):
+    excess = np.geomspace(1e-25, 1e12, 10_001)
+    ones, size, curvature = np.ones(10_001), np.empty(10_001), np.empty(10_001)
+    duals.duals_at(Form(POWER, degree, one_sided=0.0), ones, excess, 0 * ones, size, curvature)
+    np.testing.assert_allclose(size, excess**degree, rtol=(3 + degree) * np.finfo(float).eps)
+
+
+def test_an_upgrade_of_numba_costs_only_the_cache(load, monkeypatch):
+    monkeypatch.delattr(numba.core.caching, "IndexDataCacheFile")
+    monkeypatch.delitem(sys.modules, "oneout.solver.cache")
+    assert [load(), load()] == [0, 0]
+
+
+def test_the_stamp_follows_imports(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path)
+    (folder := tmp_path / "solver").mkdir()
+    sources = {
+        "a": "from oneout.solver import (\n    b,\n)",
+        "b": "from oneout.solver.c import X",
+        "c": "",
+        "d": "",
+    }
+    for name, text in sources.items():
+        (folder / f"{name}.py").write_text(text)
+    stamps = [cache.stamp.__wrapped__(folder / "a.py")]
+    for name in "dc":
+        (folder / f"{name}.py").write_text("X = 2")
+        stamps.append(cache.stamp.__wrapped__(folder / "a.py"))
+    assert stamps[0] == stamps[1] != stamps[2]

@@ -5,12 +5,13 @@ from oneout.solver.fit import Fit
 from oneout.solver.methods.hard_margin import NotSeparable
 from oneout.solver.path import fit_only, solve
 from oneout.solver.public import leave_one_out
-from oneout.solver.tiny import prediction_errors, signs
+from oneout.solver.tiny import coefficient_errors, prediction_errors, signs
 
 __all__ = [
     "Design",
     "Fit",
     "NotSeparable",
+    "coefficient_errors",
     "fit_only",
     "leave_one_out",
     "prediction_errors",

@@ -1,31 +1,25 @@
 """Products in twice the working precision, for residuals that cancel (Ogita, Rump and Oishi's Dot2)."""
 
-from typing import Any
-
 import numpy as np
-from numba import float64
-from numba.extending import intrinsic
 
 from oneout.arrays import Array
 from oneout.solver.compiled import strict
+from oneout.solver.elementary import product_error
 from oneout.solver.precision import EPS
 
 LANES = 16  # independent sums, so that the loop vectorises without being reordered
 
 
 def slip(terms: int) -> float:
-    """The error of high + low from `product`, as a share of the terms' total size."""
-    return ((terms + 2 * LANES) * EPS) ** 2
+    """The error of high + low from `product`, as a share of the terms' total size (Lemma 1.3)."""
+    return ((terms / LANES + 2 * LANES) * EPS) ** 2
 
 
-@intrinsic
-def _fused(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
-    """a·b + c, rounded once."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
-
-    return float64(float64, float64, float64), emit
+@strict
+def add(high: float, low: float, term: float) -> tuple[float, float]:
+    """high + low + term as a pair whose first part is that sum rounded to float64."""
+    total, rest = _add_product(high, low, term, 1.0)
+    return _add_product(total, 0.0, rest, 1.0)
 
 
 @strict
@@ -35,7 +29,7 @@ def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, fl
     total = high + term
     taken = total - high
     lost = (high - (total - taken)) + (term - taken)
-    return total, low + (lost + _fused(a, b, -term))  # type: ignore[call-arg]
+    return total, low + (lost + product_error(a, b, term))
 
 
 @strict

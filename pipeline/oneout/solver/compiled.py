@@ -25,7 +25,7 @@ compiled = partial(_compile, fastmath={"contract", "reassoc", "nsz"})
 inner = partial(compiled, no_cpython_wrapper=True)
 
 # Each operation rounds once, as written: what error-free transformations need.
-strict = _compile
+strict = partial(_compile, fastmath=False)
 
 # For scalar steps, whose order of operations matters. They are inlined into the loops that call them.
 scalar = partial(_compile, fastmath={"contract"}, forceinline=True, no_cpython_wrapper=True)

@@ -77,9 +77,9 @@ class CompiledDualCurve(DualCurve):
 
     def __init__(self, loss: Loss, form: Form, unit: float = 1.0) -> None:
         super().__init__(loss, unit)
-        self.form = form = form._replace(epsilon=form.epsilon / unit, cap=form.cap / unit**form.degree)
+        form = form._replace(epsilon=form.epsilon / unit, cap=form.cap / unit**form.degree)
+        self.form = Form(*map(float, form))  # one type, so that compiled code has one signature
         self.weight_factor = unit ** (form.degree - 1)
-        self.numbers = tuple(map(float, form))
         self.smooth = form.degree >= 1
         self.polyline = form.degree == 0
         self.quadratic = form == Form(POWER, 1.0, 0.0, one_sided=0.0, gain=1.0, cap=math.inf)
@@ -90,10 +90,10 @@ class CompiledDualCurve(DualCurve):
     def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
         b, h = np.empty(len(p)), np.empty(len(p))
         if c == 0:
-            duals.duals_at(self.numbers, w, y, p, b, h)
+            duals.duals_at(self.form, w, y, p, b, h)
             return p, b, h
         z = np.empty(len(p))
-        duals.project(self.numbers, w, y, p, a, np.full(len(p), c), z, b, h)
+        duals.project(self.form, w, y, p, a, np.full(len(p), c), z, b, h)
         return z, b, h
 
     def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
@@ -105,7 +105,7 @@ class CompiledDualCurve(DualCurve):
         return np.where((before * after <= 0) & (before != after), math.inf, np.maximum(left, right))
 
     def total_gap(self, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
-        return duals.total_gap(self.numbers, w, y, a, z, p, rounding)
+        return duals.total_gap(self.form, w, y, a, z, p, rounding)
 
 
 @lru_cache(maxsize=256)

@@ -1,85 +1,63 @@
-"""The built-in losses in compiled form, as curves in the (prediction, dual coefficient) plane.
+"""The built-in losses in compiled form, as curves in the plane of prediction and dual coefficient.
 
 A point of weight w is optimal when its prediction z and coefficient b lie on the falling curve
-b ∈ −w·∂L(z)/s. We call b the force and h = −db/dz the curvature. `form` is a `losses.Form` as a plain tuple.
+b ∈ −w·∂L(z)/s. Its curvature is h = −db/dz. For a power loss, b = side·w·min(gain·D₊^degree, cap), where the
+excess D = side·(y − z) − ε and the side is ±1. All arrays here have shape (m,), and no output is an input.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import float64, int64
-from numba.extending import intrinsic
 
 from oneout.arrays import Array
-from oneout.model.losses import LOGISTIC, POWER
-from oneout.solver.compiled import compiled, scalar
-
-Numbers = tuple[float, ...]
+from oneout.model.losses import LOGISTIC, POWER, Form
+from oneout.solver.compiled import compiled, inner, scalar
+from oneout.solver.elementary import exp, power
 
 RIGID = 1e100  # the curvature at a kink
-_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_TAYLOR = tuple(1 / math.factorial(order) for order in range(13, -1, -1))
-
-
-@intrinsic
-def _from_bits(_context: Any, _bits: Any) -> Any:
-    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(float64))
-
-    return float64(int64), emit
-
-
-@scalar
-def exp(x: float) -> float:
-    """e^x to rounding for |x| ≤ 300, and constant beyond. Unlike the C library's, it vectorises."""
-    x = min(max(x, -300.0), 300.0)
-    twos = np.floor(x * (1 / math.log(2)) + 0.5)
-    rest = (x - twos * _LOG2_HIGH) - twos * _LOG2_LOW
-    t, total = _TAYLOR, 0.0
-    total = ((((t[0] * rest + t[1]) * rest + t[2]) * rest + t[3]) * rest + t[4]) * rest + t[5]
-    total = ((((total * rest + t[6]) * rest + t[7]) * rest + t[8]) * rest + t[9]) * rest + t[10]
-    total = ((total * rest + t[11]) * rest + t[12]) * rest + t[13]
-    return total * _from_bits((int(twos) + 1023) << 52)  # type: ignore[call-arg]
+TINY = 1e-100  # stands for 0 under a power or a division
+LAST_STEP = 1e-8  # after a Newton step of this relative size, what is left is rounding
+LAST_MARGIN_STEP = 1e-9  # the same for a margin, whose scale is 1
+MOST_STEPS = 200  # for one root. Even bisection would be done sooner.
+VECTOR = 8  # a pass over all points costs as much as stepping one in this many on its own
 
 
 @scalar
 def margin_dual(logistic: bool, margin: float) -> tuple[float, float]:
-    """Unit force and curvature of the logistic or exponential loss."""
+    """|b| and h at w = 1: both e^(−margin), or for the logistic loss σ(−margin) and σ′."""
     decay = exp(-margin)
     share = 1 / (1 + decay) if logistic else 1.0
     return decay * share, decay * share * share
 
 
 @scalar
-def excess_of(form: Numbers, y: float, residual: float) -> tuple[float, float]:
-    """The direction of a power loss's force, and D before it is cut at zero, for residual = y − p."""
-    side = y if form[3] else math.copysign(1.0, residual)
-    return side, side * residual - form[2]
+def excess_of(form: Form, y: float, residual: float) -> tuple[float, float]:
+    """The side and the excess D, for residual = y − z."""
+    side = y if form.one_sided else math.copysign(1.0, residual)
+    return side, side * residual - form.epsilon
 
 
 @scalar
-def power_dual(form: Numbers, degree: float, excess: float) -> tuple[float, float]:
-    """Unit force and curvature of a power loss. A constant `degree` lets the caller's loop vectorise."""
-    gain, cap = form[4], form[5]
+def power_dual(form: Form, degree: float, excess: float) -> tuple[float, float]:
+    """|b| and h of a power loss at w = 1. A constant `degree` lets the caller's loop vectorise."""
     if degree == 1:
-        ratio = gain
+        ratio = form.gain
     elif degree == 2:
-        ratio = gain * excess
+        ratio = form.gain * excess
     elif degree == 3:
-        ratio = gain * excess * excess
+        ratio = form.gain * excess * excess
     elif degree == 0.5:
-        ratio = gain / math.sqrt(max(excess, 1e-200))
+        ratio = form.gain / math.sqrt(max(excess, TINY))
     elif degree == 0:
-        return (gain if excess > 0 else 0.0), 0.0
+        return (form.gain if excess > 0 else 0.0), 0.0
     else:
-        ratio = gain * max(excess, 1e-200) ** (degree - 1)
+        ratio = form.gain * power(max(excess, TINY), degree) / max(excess, TINY)
     size = ratio * max(excess, 0.0)
-    return min(size, cap), degree * ratio if (excess >= 0) & (size < cap) else 0.0
+    return min(size, form.cap), degree * ratio if (excess >= 0) & (size < form.cap) else 0.0
 
 
 @scalar
-def _power_duals(form: Numbers, degree: float, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
+def _power_duals(form: Form, degree: float, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
     for i in range(len(p)):
         side, excess = excess_of(form, y[i], y[i] - p[i])
         size, curvature = power_dual(form, degree, excess)
@@ -87,79 +65,102 @@ def _power_duals(form: Numbers, degree: float, w: Array, y: Array, p: Array, b: 
 
 
 @compiled
-def duals_at(form: Numbers, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
-    """Fill b and h with the force and curvature at the predictions p."""
-    if form[0] != POWER:
+def duals_at(form: Form, w: Array, y: Array, p: Array, b: Array, h: Array) -> None:
+    """b = −w·L′(p)/s and h = w·L″(p)/s."""
+    if form.family != POWER:
         for i in range(len(p)):
-            size, curvature = margin_dual(form[0] == LOGISTIC, y[i] * p[i])
+            size, curvature = margin_dual(form.family == LOGISTIC, y[i] * p[i])
             b[i], h[i] = w[i] * y[i] * size, w[i] * curvature
-    elif form[1] == 1:
+    elif form.degree == 1:
         _power_duals(form, 1.0, w, y, p, b, h)
-    elif form[1] == 2:
+    elif form.degree == 2:
         _power_duals(form, 2.0, w, y, p, b, h)
-    elif form[1] == 0.5:
+    elif form.degree == 0.5:
         _power_duals(form, 0.5, w, y, p, b, h)
+    elif form.degree == 0 or form.degree == 3:
+        _power_duals(form, form.degree, w, y, p, b, h)
     else:
-        _power_duals(form, form[1], w, y, p, b, h)
+        for i in range(len(p)):
+            side, excess = excess_of(form, y[i], y[i] - p[i])
+            ratio = form.gain * power(max(excess, TINY), form.degree) / max(excess, TINY) * (excess >= 0)
+            b[i] = w[i] * side * min(ratio * max(excess, 0.0), form.cap)
+            h[i] = w[i] * form.degree * ratio * (ratio * excess < form.cap)
 
 
 @scalar
-def _root(linear: float, scale: float, power: float, total: float) -> tuple[float, float]:
-    """x and x^power with linear·x + scale·x^power = total > 0, for power > 1."""
-    if power == 2:
-        x = 2 * total / (linear + math.sqrt(linear * linear + 4 * scale * total))
-        return x, x * x
-    # Either term alone overshoots, and from above Newton's method falls monotonically.
-    x = min(total / linear, (total / scale) ** (1 / power))
-    for _ in range(100):
-        ratio = x ** (power - 1)
-        step = (x * (linear + scale * ratio) - total) / (linear + scale * power * ratio)
-        if step * power <= 1e-8 * x:
-            return x - step, ratio * (x - power * step)
-        x -= step
-    return x, x**power
+def _towards_root(linear: float, scale: float, q: float, total: float, x: float) -> tuple[float, float, bool]:
+    """One Newton step on linear·x + scale·x^q = total. Returns x, x^q, and whether to go on."""
+    ratio = power(x, q - 1)
+    step = (x * (linear + scale * ratio) - total) / (linear + scale * q * ratio)
+    return x - step, ratio * (x - q * step), step * q > LAST_STEP * x
 
 
-@scalar
-def _project_power(
-    form: Numbers, degree: float, w: float, y: float, p: float, a: float, c: float
-) -> tuple[float, float, float]:
-    gain, cap = form[4], form[5]
-    side, total = excess_of(form, y, (y - p) + c * a)
-    if total < 0 or w == 0:
-        return p - c * a, 0.0, 0.0
-    # Now D + c·w·force(D) = total.
-    reach = c * w * gain
+@inner
+def _roots(linear: Array, scale: Array, q: float, total: Array, x: Array, raised: Array) -> None:
+    """x and raised = x^q with linear·x + scale·x^q = total, for q > 1 and positive arrays."""
+    if q == 2:
+        for i in range(len(x)):
+            x[i] = 2 * total[i] / (linear[i] + math.sqrt(linear[i] ** 2 + 4 * scale[i] * total[i]))
+            raised[i] = x[i] * x[i]
+        return
+    for i in range(len(x)):  # either term alone overshoots, and from above Newton's method falls steadily
+        x[i] = min(total[i] / linear[i], power(total[i] / scale[i], 1 / q))
+    going = np.empty(len(x))
+    for _ in range(MOST_STEPS):
+        for i in range(len(x)):
+            x[i], raised[i], going[i] = _towards_root(linear[i], scale[i], q, total[i], x[i])
+        if VECTOR * going.sum() < len(x):
+            break
+    for i in range(len(x)):
+        for _ in range(MOST_STEPS if going[i] else 0):
+            x[i], raised[i], going[i] = _towards_root(linear[i], scale[i], q, total[i], x[i])
+            if not going[i]:
+                break
+
+
+@inner
+def slide(form: Form, w: Array, c: Array, total: Array, excess: Array, size: Array, h: Array) -> None:
+    """For a power loss and c > 0: the point (D, |b|) of the curve with D + c·|b| = total, and h there."""
+    degree, count = form.degree, len(w)
     if degree == 0:
-        excess, size = max(total - reach, 0.0), min(total / reach, 1.0)
+        for i in range(count):
+            reach = c[i] * w[i] * form.gain
+            excess[i], size[i] = max(total[i] - reach, 0.0), min(total[i] / reach, 1.0)
     elif degree == 1:
-        excess = size = total / (1 + reach)
-    elif degree < 1:
-        size, excess = _root(reach, 1.0, 1 / degree, total)
+        for i in range(count):
+            excess[i] = size[i] = total[i] / (1 + c[i] * w[i] * form.gain)
     else:
-        excess, size = _root(1.0, reach, degree, total)
-    if gain * size > cap or (degree == 0 and excess > 0):
-        b = side * w * min(gain * size, cap)
-        return p + c * (b - a), b, 0.0
-    at_zero = RIGID if degree < 1 else w * gain * (degree == 1)
-    curvature = min(w * gain * degree * size / excess, RIGID) if excess > 0 else at_zero
-    return y - side * (form[2] + excess), side * w * gain * size, curvature
+        reaches, ones, positive = h, np.ones(count), np.empty(count)
+        for i in range(count):
+            reaches[i], positive[i] = max(c[i] * w[i] * form.gain, TINY), max(total[i], TINY)
+        if degree < 1:
+            _roots(reaches, ones, 1 / degree, positive, size, excess)
+        else:
+            _roots(ones, reaches, degree, positive, excess, size)
+    for i in range(count):
+        gain = w[i] * form.gain
+        at_zero = RIGID if degree < 1 else gain * (degree == 1)
+        curvature = min(gain * degree * size[i] / excess[i], RIGID) if excess[i] > TINY else at_zero
+        idle = (total[i] < 0) | (w[i] == 0)
+        flat = idle | (form.gain * size[i] > form.cap) | ((degree == 0) & (excess[i] > 0))
+        size[i] = 0.0 if idle | (total[i] == 0) else w[i] * min(form.gain * size[i], form.cap)
+        excess[i], h[i] = (total[i] - c[i] * size[i], 0.0) if flat else (excess[i], curvature)
 
 
 @scalar
 def _project_margin(
     logistic: bool, w: float, y: float, p: float, a: float, c: float
 ) -> tuple[float, float, float]:
-    """Newton's method on the margin, inside a shrinking bracket."""
+    """(z, b, h) of `project`, by Newton's method on the margin, inside a shrinking bracket."""
     margin, pull = y * p, y * a
     size, curvature = margin_dual(logistic, margin)
     other = margin + c * (w * size - pull)
     low, high, last = min(margin, other), max(margin, other), math.inf
-    for _ in range(200):
+    for _ in range(MOST_STEPS):
         miss = (margin - y * p) - c * (w * size - pull)
         low, high = (margin, high) if miss < 0 else (low, margin)
         step = -miss / (1 + c * w * curvature)
-        done = abs(step) <= 1e-9
+        done = abs(step) <= LAST_MARGIN_STEP
         if not done and not (low <= margin + step <= high and abs(step) < last / 2):
             step = math.sinh((math.asinh(low) + math.asinh(high)) / 2) - margin
         margin, last = margin + step, abs(step)
@@ -171,28 +172,31 @@ def _project_margin(
 
 @compiled
 def project(
-    form: Numbers, w: Array, y: Array, p: Array, a: Array, c: Array, z: Array, b: Array, h: Array
+    form: Form, w: Array, y: Array, p: Array, a: Array, c: Array, z: Array, b: Array, h: Array
 ) -> None:
-    """Slide each (p, a) onto its curve along the line z − p = c·(b − a): a proximal step of length c > 0."""
-    if form[0] != POWER:
+    """(z, b) on each curve with z − p = c·(b − a), and h there: a proximal step of length c > 0."""
+    if form.family != POWER:
         for i in range(len(p)):
-            z[i], b[i], h[i] = _project_margin(form[0] == LOGISTIC, w[i], y[i], p[i], a[i], c[i])
-    elif form[1] == 0.5:
-        for i in range(len(p)):
-            z[i], b[i], h[i] = _project_power(form, 0.5, w[i], y[i], p[i], a[i], c[i])
-    else:
-        for i in range(len(p)):
-            z[i], b[i], h[i] = _project_power(form, form[1], w[i], y[i], p[i], a[i], c[i])
+            z[i], b[i], h[i] = _project_margin(form.family == LOGISTIC, w[i], y[i], p[i], a[i], c[i])
+        return
+    sides, totals = np.empty(len(p)), np.empty(len(p))
+    for i in range(len(p)):
+        sides[i], totals[i] = excess_of(form, y[i], (y[i] - p[i]) + c[i] * a[i])
+    slide(form, w, c, totals, z, b, h)
+    for i in range(len(p)):  # on a flat piece, z is taken from p so that nothing cancels
+        b[i] *= sides[i]
+        z[i] = p[i] + c[i] * (b[i] - a[i]) if h[i] == 0 else y[i] - sides[i] * (form.epsilon + z[i])
 
 
 @compiled
-def total_gap(form: Numbers, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
-    """The sum of `DualCurve.gaps`."""
-    work, total = np.empty((4, len(a))), 0.0
-    for side in range(2):
-        for i in range(len(a)):
-            work[2, i] = p[i] + (2 * side - 1) * rounding[i]
-        duals_at(form, w, y, work[2], work[side], work[3])
-    for i in range(len(a)):
-        total += (abs(p[i] - z[i]) + rounding[i]) * max(work[0, i] - a[i], a[i] - work[1, i], 0.0)
+def total_gap(form: Form, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> float:
+    """Σ (|p − z| + rounding)·(how far from a the coefficient can be within `rounding` of p): Lemma 2.1."""
+    count, total = len(a), 0.0
+    ends, most, least, unused = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    for sign, duals in ((-1.0, most), (1.0, least)):
+        for i in range(count):
+            ends[i] = p[i] + sign * rounding[i]
+        duals_at(form, w, y, ends, duals, unused)
+    for i in range(count):
+        total += (abs(p[i] - z[i]) + rounding[i]) * max(most[i] - a[i], a[i] - least[i], 0.0)
     return total if total >= 0 else math.inf

@@ -44,6 +44,11 @@ def prediction_errors(design: Design, fit: Fit, points: Array) -> Array:
     return np.fmin(_through_rows(design, fit, points)[1], _overall_errors(design, fit, points))
 
 
+def coefficient_errors(design: Design, fit: Fit) -> Array:
+    """For each site, a bound on the error of its summed α, with the rounding of a sum over the sites."""
+    return _Coefficients(design, fit).errors(fit.distance)
+
+
 def with_sharp_tiny_folds(design: Design, fit: Fit) -> Fit:
     """The same fit, with new values and bounds for isolated points whose held-out sign was in doubt."""
     doubtful = np.flatnonzero(np.abs(fit.loo_predictions) <= fit.certificate)
@@ -113,7 +118,7 @@ def _overall_errors(design: Design, fit: Fit, points: Array) -> Array:
 
 def _through_rows(design: Design, fit: Fit, points: Array) -> tuple[Array, Array]:
     assert design.kernel is not None and design.inputs is not None
-    alpha, doubts = design.pool(fit.alpha), _Coefficients(design, fit).errors(fit.distance)
+    alpha, doubts = design.pool(fit.alpha), coefficient_errors(design, fit)
     values, errors = np.empty(len(points)), np.empty(len(points))
     for part in panels(len(points), len(alpha)):
         rows = design.kernel(points[part], design.inputs)

@@ -1,22 +1,40 @@
 """Newton's method on a small block of points that are coupled through a response matrix S.
 
-A vector of forces x moves the predictions by S·x and the coefficients by x − W·S·x, which keeps p = G·a.
+An impulse x moves the predictions by S·x and the coefficients by x − W·S·x, which keeps p = G·a.
 With S = G and W = 0 the block is a whole sample.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Array
+from oneout.model.losses import Form
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.duals import Numbers, project
+from oneout.solver.duals import project
 from oneout.solver.vectors import add_scaled, assign, dot
 
-STEPS = 40
+STEPS = 40  # a block that needs more is left to a refit
+SHORTEST = 1e-5  # a step that must be cut below this length makes no headway
+NEARLY_DONE = 1e-16  # once the merit has fallen by this factor, a failed full step means rounding
+DECREASE = 1 / 8  # Armijo's rule: the merit must fall by this share of the step's length
+BACKTRACK = 3  # what a failed step is divided by
+
+
+class Block(NamedTuple):
+    """Each has shape (size,)."""
+
+    w: Array
+    y: Array
+    curvature: Array  # W
+    compliance: Array  # c > 0, the length of each point's proximal step
+    p: Array
+    a: Array
 
 
 @inner
 def _eliminate(system: Array, x: Array) -> None:
-    """Solve for x by Gaussian elimination. The right-hand side is the last column."""
+    """M·x = r by Gaussian elimination, in place.  system = [M | r]: (size, size + 1);  x: (size,)"""
     size = len(x)
     for i in range(size):
         pivot = i
@@ -33,16 +51,17 @@ def _eliminate(system: Array, x: Array) -> None:
 
 
 @compiled
-def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Array:
-    """The forces that put every point on its curve, or that come closest in a few dozen steps.
+def settle(form: Form, response: Array, block: Block, reduction: float) -> Array:
+    """The impulse x that puts (p, a) on the curves, in place, or that comes closest.  response: (size, size)
 
-    The rows of `table` are w, y, W, c, p and a, where c > 0 is each point's own compliance.
-    It stops once the squared distance from the curves has fallen by the factor `reduction`.
+    With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
+    It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`.
     """
     size = len(response)
-    w, y, curvatures, c, p, a = table[0], table[1], table[2], table[3], table[4], table[5]
-    work, system, total = np.empty((7, size)), np.empty((size, size + 1)), np.zeros(size)
-    z, b, h, x, move, next_p, next_a = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
+    w, y, curvatures, c, p, a = block
+    system, total = np.empty((size, size + 1)), np.zeros(size)
+    z, b, h, x = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
+    move, next_p, next_a = np.empty(size), np.empty(size), np.empty(size)
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
     for _ in range(STEPS):
@@ -57,15 +76,15 @@ def settle(form: Numbers, response: Array, table: Array, reduction: float) -> Ar
         _eliminate(system, x)
         for i in range(size):
             move[i] = dot(response[i], x)
-        length, shortest = 1.0, 1e-5 if merit > 1e-16 * first else 1.0
+        length, shortest = 1.0, SHORTEST if merit > NEARLY_DONE * first else 1.0
         while length >= shortest:
             for i in range(size):
                 next_p[i] = p[i] + length * move[i]
                 next_a[i] = a[i] + length * (x[i] - curvatures[i] * move[i])
             project(form, w, y, next_p, next_a, c, z, b, h)
-            if _merit(c, next_a, b) < (1 - length / 8) * merit:
+            if _merit(c, next_a, b) < (1 - length * DECREASE) * merit:
                 break
-            length /= 3
+            length /= BACKTRACK
         if length < shortest:
             break
         merit = _merit(c, next_a, b)

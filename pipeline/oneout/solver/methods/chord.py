@@ -10,56 +10,73 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import eigvalsh
 
 from oneout.arrays import Array, Indices
-from oneout.solver.curve import CompiledDualCurve
+from oneout.model.losses import Form
 from oneout.solver.grams.base import Gram
 from oneout.solver.linalg import panels
-from oneout.solver.methods import chord_steps as steps
 from oneout.solver.methods import newton
-from oneout.solver.methods.base import FullFit
-from oneout.solver.methods.block import settle
+from oneout.solver.methods.block import Block, settle
+from oneout.solver.methods.chord_errors import verify
+from oneout.solver.methods.chord_records import NOTE, Anchor, Panel, Response
+from oneout.solver.methods.chord_steps import ROUNDS, advance
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.objective import Solution
-from oneout.solver.precision import TOLERANCE
+from oneout.solver.precision import NOTHING, TOLERANCE
 from oneout.solver.training import Training
 
 SMALL = 100  # up to this size, one compiled call fits a whole sample
 WHOLE = 2048  # up to this size, S is formed even if it has a short factor
-CAPS = (1e10, 1e8, 1e6, 1e4)  # on W·K(x, x), to keep the Hessian within reach of float64
 MOST_REFITS = 100_000  # beyond this, iterating where the closed form fails would take hours
-AIM = (TOLERANCE / 2) ** 2
+BLOCK = 128  # the most points in a block, which is solved at a cost of its cube
+PANEL_ENTRIES = 1 << 18  # folds × groups in a panel, whose states then stay in the cache,
+PANEL_FOLDS = 64  # unless that would be too few rows for a fast product
+STORED_ENTRIES = 1 << 25  # numbers in the rows of S that a panel may compute and keep: 256 MB
+
+CAPS = (1e10, 1e8, 1e6, 1e4)  # on W·K(x, x), to keep the Hessian within reach of float64
+SURELY_ACCURATE = 1e6  # below this trace of W·G, S needs no trial
+TRIAL_ERROR = 0.03  # the share of an error that a step may leave through the inaccuracy of S
+TRUSTED = 1e-8  # up to this relative error of S, results need not be verified with G
+LEAST_COMPLEMENT = 1e-14  # 1 − leverage is rounding below this
+
+AIM = (TOLERANCE / 2) ** 2  # for a squared error, which leaves half of the tolerance to rounding
+WHOLE_AIM = AIM / 25  # the last fold's α serves at new points too
+RETRIES = 2  # of a fold that fails its verification,
+RETRY_AIM = 1e-3  # each with its aim lowered by this factor
+HOPELESS = 1.0  # a gap beyond which a retry is wasted
+WARM = 1e-6  # a gap below which a fold is a better start for a refit than the full fit is
 
 
 class Linearised(NamedTuple):
     """The problem near the full fit."""
 
+    anchor: Anchor
     response: Gram  # S, for products
-    rows: Array  # S, or its factor if S is too large
-    fixed: Array  # the table of `chord_steps`
+    entries: Response | None  # S for compiled code, unless its rows must be computed one by one
     doubtful: bool  # whether results must be verified with G
 
 
 class Chord(Refit):
-    def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
-        super().__init__(training, weight, earlier)
-        assert isinstance(training.curve, CompiledDualCurve)
-        self.form = training.curve.numbers
-
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         if training.curve.quadratic and training.design.n > MOST_REFITS:
             return len(training.groups.y) <= MOST_REFITS and weight < math.inf
         return training.curve.form is not None and weight < math.inf
 
+    @property
+    def form(self) -> Form:
+        assert self.objective.curve.form is not None
+        return self.objective.curve.form
+
     def refit(self, w: Array, start: Array, push: Array | None = None) -> Solution:
         objective, gram = self.objective, self.objective.gram
         if len(w) <= SMALL and (matrix := gram.as_matrix()) is not None:
             p = gram.times(start if push is None else start + push)
-            table = np.array([w, objective.y, 0 * w, gram.diagonal + 1e-30, p, start])
-            settle(self.form, matrix, table, 1e-30)
-            solution = newton.land(objective, w, table[5], table[4], push)
+            block = Block(w, objective.y, 0 * w, gram.diagonal + NOTHING, p, start.copy())
+            settle(self.form, matrix, block, NOTHING)
+            solution = newton.land(objective, w, block.a, block.p, push)
             if solution.converged:
                 return solution
         return newton.minimise(objective, w, start, push)
@@ -67,28 +84,35 @@ class Chord(Refit):
     @cached_property
     def _linearised(self) -> Linearised | None:
         objective, full, gram = self.objective, self.full, self.objective.gram
-        w = objective.weights()
-        curvature = objective.curve.project(w, objective.y, full.z, full.a, gram.trace)[2]
+        w, smooth = objective.weights(), objective.curve.smooth
+        true_curvature = objective.curve.project(w, objective.y, full.z, full.a, gram.trace)[2]
         for cap in CAPS:
-            curvatures = np.minimum(curvature, cap / (gram.diagonal + 1e-30))
+            curvature = np.minimum(true_curvature, cap / (gram.diagonal + NOTHING))
             with suppress(np.linalg.LinAlgError):
-                response = gram.response(curvatures)
-                if _is_accurate(gram, response, curvatures):
+                response = gram.response(curvature)
+                if _is_accurate(gram, response, curvature):
                     break
         else:
             return None
-        compliance = response.diagonal / np.maximum(1 - curvatures * response.diagonal, 1e-14) + 1e-30
-        if (
-            not objective.curve.smooth
-        ):  # a point held by a stiff neighbour must be able to follow when it lets go
+        complements = np.maximum(1 - curvature * response.diagonal, LEAST_COMPLEMENT)
+        compliance = response.diagonal / complements + NOTHING
+        if not smooth:  # a point held by a stiff neighbour must be able to follow when that lets go
             compliance = np.maximum(compliance, gram.diagonal / (3 * len(w)))
-        fixed = np.array([w, objective.y, curvatures, compliance, full.p, full.a, gram.root, full.rounding])
-        rows = response.as_matrix(WHOLE)
-        rows = response.as_features() if rows is None else rows
-        if rows is None:
-            return None
-        doubtful = not objective.curve.smooth or gram.precision * (curvatures @ gram.diagonal) > 1e-8
-        return Linearised(response, np.ascontiguousarray(rows), fixed, bool(doubtful))
+        anchor = Anchor(
+            w=w,
+            y=objective.y,
+            curvature=curvature,
+            compliance=compliance,
+            p=np.ascontiguousarray(full.p),
+            a=np.ascontiguousarray(full.a),
+            rounding=full.rounding,
+            root=gram.root,
+            largest_root=gram.largest_root,
+            trace=gram.trace,
+            precision=float(gram.precision),
+        )
+        doubtful = not smooth or gram.precision * (curvature @ gram.diagonal) > TRUSTED
+        return Linearised(anchor, response, _entries(response), bool(doubtful))
 
     @cached_property
     def _least_eigenvalue(self) -> float:
@@ -98,97 +122,114 @@ class Chord(Refit):
             return 0.0
         return float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
 
-    def _notes(self, points: Indices, drop: bool, push: Array | float, verified: bool) -> Array:
-        objective, notes = self.objective, np.zeros((len(points), 9))
-        notes[:, steps.OWN_WEIGHT] = objective.weight * (objective.counts[points] - drop)
-        notes[:, steps.PUSH], notes[:, steps.BEST], notes[:, steps.GAP] = push, math.inf, math.inf
-        notes[:, steps.AIM] = AIM / (4 * objective.gram.diagonal.max() + 1e-30) if verified else AIM
-        if not verified:
-            notes[points == self.last, steps.AIM] = -AIM / 25  # negative: the aim is for the whole fit
+    def _notes(self, points: Indices, drop: bool, push: Array | float, verified: bool) -> NDArray[np.void]:
+        objective, notes = self.objective, np.zeros(len(points), NOTE)
+        notes["point"], notes["own_weight"] = points, objective.weight * (objective.counts[points] - drop)
+        notes["push"], notes["best"], notes["gap"] = push, math.inf, math.inf
+        if verified:  # the aim is for the gap
+            notes["aim"] = AIM / (4 * objective.gram.diagonal.max() + NOTHING)
+        else:
+            notes["whole"] = whole = points == self.last
+            notes["aim"] = np.where(whole, WHOLE_AIM, AIM)
         return notes
 
     def attempt(self, points: Indices, drop: bool, push: Array) -> Trials:
-        if self._linearised is None:
+        if (linear := self._linearised) is None:
             return super().attempt(points, drop, push)
         plain, last = drop and not push.any(), None
-        verified = self._linearised.doubtful or not plain
+        verified = linear.doubtful or not plain
         notes, count = self._notes(points, drop, push, verified), len(self.objective.y)
-        for part in panels(len(points), count, max(1 << 18, 64 * count)):
-            states = self._run(self._linearised, points[part], notes[part], verified)
+        entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if linear.entries else STORED_ENTRIES // BLOCK
+        for part in panels(len(points), count, entries):
+            panel = self._run(linear, notes[part], verified)
             for row in np.flatnonzero(points[part] == self.last) if plain else ():
-                note = notes[part][row]
-                if self.is_near(note[steps.GAP if verified else steps.BEST]):
-                    last = states[row, 0].copy()
-        return Trials(notes[:, steps.PREDICTION], notes[:, steps.ERROR], notes[:, steps.GAP], last)
+                if self.is_near(panel.notes[row]["gap" if verified else "best"]):
+                    last = panel.a[row].copy()
+        return Trials(notes["prediction"], notes["error"], notes["gap"], last)
 
     def fold(self, k: int) -> Solution:
         if self._linearised is not None:
-            points = np.array([k])
-            notes = self._notes(points, True, 0.0, True)
-            a, z = self._run(self._linearised, points, notes, True)[0]
-            solution = self.objective.assess(self.objective.weights(without=k), a, z)
+            panel = self._run(self._linearised, self._notes(np.array([k]), True, 0.0, True), True)
+            solution = self.objective.assess(self.objective.weights(without=k), panel.a[0], panel.p[0])
             if solution.converged:
                 return solution
-            if solution.gap < 1e-6:
-                return self.refit(self.objective.weights(without=k), a)
+            if solution.gap < WARM:
+                return self.refit(self.objective.weights(without=k), solution.a)
         return super().fold(k)
 
-    def _run(self, linear: Linearised, points: Indices, notes: Array, verified: bool) -> Array:
-        """Fill the notes of one panel of folds. Returns their states."""
-        gram, active = self.objective.gram, np.arange(len(points))
-        states = np.empty((len(points), 2, len(gram.diagonal)))
-        blocks = np.zeros((len(points), 1 + steps.BLOCK), np.intp)
-        for chances in (2, 1, 0):
-            self._converge(linear, points, notes, blocks, states, active, verified)
+    def _run(self, linear: Linearised, notes: NDArray[np.void], verified: bool) -> Panel:
+        """Iterate these folds to their end, and fill their notes."""
+        gram, points, active = self.objective.gram, notes["point"], np.arange(len(notes))
+        own_rows, members = _own_rows(linear, points), np.zeros((len(notes), BLOCK), np.intp)
+        panel = Panel(notes, own_rows, members, np.empty(own_rows.shape), np.empty(own_rows.shape))
+        for retries in range(RETRIES, -1, -1):
+            self._converge(linear, panel, active.copy(), verified)
             if not verified:
                 break
-            change = states[active, 0] - self.full.a
-            change[np.arange(len(active)), points[active]] += notes[active, steps.PUSH]
-            moves, noise = gram.times(change), gram.precision * (np.abs(change) @ gram.root)
-            least = self._least_eigenvalue
-            steps.verify(self.form, linear.fixed, points, notes, states, active, moves, noise, least)
-            gaps = notes[active, steps.GAP]
-            hopeful = (gaps < 1.0) & ((gaps > 2 * self.full.gap) | (least > 0))
-            again = hopeful & ((notes[active, steps.ERROR] > TOLERANCE) | (notes[active, steps.PUSH] != 0))
-            if not (chances and again.any()):
+            change = panel.a[active] - self.full.a
+            change[np.arange(len(active)), points[active]] += notes["push"][active]
+            moves, noise = (
+                np.ascontiguousarray(gram.times(change)),
+                gram.precision * (np.abs(change) @ gram.root),
+            )
+            verify(self.form, linear.anchor, panel, active, moves, noise, self._least_eigenvalue)
+            gaps = notes["gap"][active]
+            hopeful = (gaps < HOPELESS) & ((gaps > 2 * self.full.gap) | (self._least_eigenvalue > 0))
+            again = hopeful & ((notes["error"][active] > TOLERANCE) | (notes["push"][active] != 0))
+            if not (retries and again.any()):
                 break
             active = active[again]
-            states[active, 1] = moves[again]
-            notes[active, steps.BEST], notes[active, steps.STALLS] = math.inf, 0
-            notes[active, steps.AIM] /= 1e3
-        return states
+            panel.p[active] = moves[again]
+            notes["best"][active], notes["stalls"][active] = math.inf, 0
+            notes["aim"][active] *= RETRY_AIM
+        return panel
 
-    def _converge(
-        self,
-        linear: Linearised,
-        points: Indices,
-        notes: Array,
-        blocks: Indices,
-        states: Array,
-        active: Indices,
-        verified: bool,
-    ) -> None:
-        gram, (response, rows, fixed, _) = self.objective.gram, linear
-        own_rows = rows[points] if len(rows) == rows.shape[1] else rows[points] @ rows.T
-        scales = (gram.trace, gram.precision, gram.largest_root)
-        active, requests = active.copy(), np.empty((len(active), len(rows)))
-        moves = requests[:0]
-        for products in range(steps.ROUNDS + 1):
-            if products == steps.ROUNDS:
-                notes[active, steps.BEST], notes[active, steps.STALLS] = 0.0, math.inf
-            going = steps.advance(
-                *(self.form, rows, fixed, scales, verified, points, own_rows),
-                *(notes, blocks, states, active, requests, moves),
-            )
+    def _converge(self, linear: Linearised, panel: Panel, active: Indices, verified: bool) -> None:
+        requests = np.empty((len(active), len(linear.anchor.w)))
+        moves, entries = requests[:0], linear.entries or _own_entries(panel)
+        for products in range(ROUNDS + 1):
+            if products == ROUNDS:  # no error is progress now, so every fold ends
+                panel.notes["best"][active], panel.notes["stalls"][active] = 0.0, math.inf
+            if not entries.complete:
+                enlisted = np.arange(BLOCK) < panel.notes["block_size"][active, None]
+                _compute_rows(linear.response, entries, np.unique(panel.members[active][enlisted]))
+            going = advance(self.form, linear.anchor, entries, panel, verified, active, requests, moves)
             if not going:
                 break
-            active, moves = active[:going], response.times(requests[:going])
+            active, moves = active[:going], np.ascontiguousarray(linear.response.times(requests[:going]))
 
 
-def _is_accurate(gram: Gram, response: Gram, curvatures: Array) -> bool:
+def _entries(response: Gram) -> Response | None:
+    for rows, factored in ((response.as_matrix(WHOLE), False), (response.as_features(), True)):
+        if rows is not None:
+            return Response(np.ascontiguousarray(rows), np.arange(len(response)), factored, complete=True)
+    return None
+
+
+def _own_rows(linear: Linearised, points: Indices) -> Array:
+    if linear.entries and not linear.entries.factored:
+        return linear.entries.rows[points]
+    return np.ascontiguousarray(linear.response.rows(points))
+
+
+def _own_entries(panel: Panel) -> Response:
+    """Room for the rows of every block, with the folds' own in it. Pages never written take no memory."""
+    folds, count = panel.own_rows.shape
+    rows, slots = np.empty((folds * BLOCK, count)), np.full(count, -1)
+    rows[:folds], slots[panel.notes["point"]] = panel.own_rows, np.arange(folds)
+    return Response(rows, slots, factored=False, complete=False)
+
+
+def _compute_rows(response: Gram, entries: Response, groups: Indices) -> None:
+    if len(missing := groups[entries.slots[groups] < 0]):
+        slots = entries.slots.max() + 1 + np.arange(len(missing))
+        entries.rows[slots], entries.slots[missing] = response.rows(missing), slots
+
+
+def _is_accurate(gram: Gram, response: Gram, curvature: Array) -> bool:
     """Whether a step that mends an error in p leaves p = G·a much less wrong than that error."""
-    if curvatures @ gram.diagonal < 1e6:
+    if curvature @ gram.diagonal < SURELY_ACCURATE:
         return True
-    forces = curvatures * np.cos(np.arange(len(curvatures)) ** 2)
-    move = response.times(forces)
-    return bool(np.abs(gram.times(forces - curvatures * move) - move).max() < 0.03)
+    impulse = curvature * np.cos(np.arange(len(curvature)) ** 2)  # for errors of size 1 with no pattern
+    move = response.times(impulse)
+    return bool(np.abs(gram.times(impulse - curvature * move) - move).max() < TRIAL_ERROR)

@@ -1,8 +1,9 @@
 """The compiled half of `chord`: everything that a fold does between two products with S.
 
-A fold's state is a pair (a, p) with p = G·a. Forces x move it by S·x and x − W·S·x, where W is the
+A fold's state is a pair (a, p) with p = G·a. An impulse x moves it by x − W·S·x and S·x, where W is the
 curvature of the full fit. Points whose curvature is now far from W form a block that is solved exactly.
-All others ask for the force that would put them on their curves, and get it from the next product.
+All others ask for the impulse that would put them on their curves, and get it from the next product.
+The shapes are those of `chord_records`.
 """
 
 import math
@@ -10,266 +11,181 @@ import math
 import numpy as np
 
 from oneout.arrays import Array, Indices
-from oneout.model.losses import POWER
+from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.duals import Numbers, duals_at, project, total_gap
-from oneout.solver.methods.block import settle
+from oneout.solver.duals import duals_at, project
+from oneout.solver.methods.block import Block, settle
+from oneout.solver.methods.chord_errors import gap_estimate, smooth_certificate
+from oneout.solver.methods.chord_records import Anchor, Panel, Response, Work
 from oneout.solver.vectors import add_scaled, assign, dot
 
-BLOCK = 128  # the most points in a block
-ROUNDS = 80
+ROUNDS = 80  # a fold that needs more is cheaper to refit
+PATIENCE = 6  # rounds without progress after which a fold gives up
+PROGRESS = 0.8  # the factor by which its squared error must fall to count as progress
+FEW = 48  # up to this many groups, a product here costs less than a return to Python
 
-# Rows of `fixed`, which describes the full fit.
-WEIGHT, TARGET, CURVATURE, COMPLIANCE, FULL_P, FULL_A, ROOT, FULL_ROUNDING = range(8)
-# Columns of `notes`, which has a row for each fold. AIM is the squared error at which it stops.
-OWN_WEIGHT, PUSH, AIM, EFFORT, BEST, STALLS, PREDICTION, ERROR, GAP = range(9)
+# By how much the merit of a block must fall.
+EXACTLY = 1e-22  # for degree 1, where one more Newton step costs little and may end the fold
+ROUGHLY = 1e-8  # otherwise, since the next round mends the rest
+
+# A point joins the block if its leverage has changed by more than a threshold.
+FORGIVEN = 0.25  # a change by this share of itself slows the iteration little, and does not count
+THRESHOLD = 1e-3
+COSTLY_THRESHOLD = 0.03  # where its row of S costs a product
+LEAST_THRESHOLD = 1e-7  # where doubling starts, if a threshold of 0 admits too many
 
 
 @inner
-def _apply(move: Array, curvatures: Array, a: Array, p: Array) -> None:
+def _apply(move: Array, curvature: Array, a: Array, p: Array) -> None:
+    """p += move and a −= W·move, for move = S·x. The caller adds x to a."""
     for i in range(len(a)):
         p[i] += move[i]
-        a[i] -= curvatures[i] * move[i]
+        a[i] -= curvature[i] * move[i]
 
 
 @inner
 def _settle_block(
-    form: Numbers, response: Array, own_row: Array, fixed: Array, members: Indices, work: Array
+    form: Form, anchor: Anchor, response: Response, own_row: Array, members: Indices, work: Work
 ) -> float:
-    """Put the members on their curves. The first is the fold's own point. Returns Σ|x|·√K."""
-    w, a, p, move = work[0], work[1], work[2], work[6]
-    size, dense = len(members), response.shape[0] == response.shape[1]
-    table, block = np.empty((6, size)), np.empty((size, size))
+    """Put the members on their curves by an impulse x on them alone. Returns Σ|x|·√K."""
+    size, rows, slots, move = len(members), response.rows, response.slots, work.scratch
+    table, coupling = np.empty((6, size)), np.empty((size, size))
+    block = Block(table[0], table[1], table[2], table[3], table[4], table[5])
     for t, i in enumerate(members):
-        for row in range(4):
-            table[row, t] = fixed[row, i]
-        table[WEIGHT, t], table[4, t], table[5, t] = w[i], p[i], a[i]
+        block.w[t], block.y[t], block.p[t], block.a[t] = work.w[i], anchor.y[i], work.p[i], work.a[i]
+        block.curvature[t], block.compliance[t] = anchor.curvature[i], anchor.compliance[i]
         for u, j in enumerate(members):
-            block[t, u] = response[i, j] if dense else dot(response[i], response[j])
-    x = settle(form, block, table, 1e-22 if form[1] == 1 else 1e-8)
-    for i in range(len(a)):
+            coupling[t, u] = dot(rows[i], rows[j]) if response.factored else rows[slots[i], j]
+    x = settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY)
+    for i in range(len(move)):
         move[i] = x[0] * own_row[i]
-    if dense:
+    if not response.factored:
         for t in range(1, size):
-            add_scaled(move, x[t], response[members[t]])
+            add_scaled(move, x[t], rows[slots[members[t]]])
     elif size > 1:
-        combined = np.zeros(response.shape[1])
+        combined = np.zeros(rows.shape[1])
         for t in range(1, size):
-            add_scaled(combined, x[t], response[members[t]])
-        for i in range(len(a)):
-            move[i] += dot(response[i], combined)
-    _apply(move, fixed[CURVATURE], a, p)
+            add_scaled(combined, x[t], rows[members[t]])
+        for i in range(len(move)):
+            move[i] += dot(rows[i], combined)
+    _apply(move, anchor.curvature, work.a, work.p)
     effort = 0.0
     for t, i in enumerate(members):
-        a[i] += x[t]
-        effort += abs(x[t]) * fixed[ROOT, i]
+        work.a[i] += x[t]
+        effort += abs(x[t]) * anchor.root[i]
     return effort
 
 
 @inner
-def _enlist(floor: float, fixed: Array, h: Array, members: Indices, size: int, score: Array) -> int:
-    """Add to the block the points whose leverage c·h / (1 + c·h) has changed most."""
-    curvatures, c, found = fixed[CURVATURE], fixed[COMPLIANCE], 0
+def _enlist(threshold: float, anchor: Anchor, work: Work, members: Indices, size: int) -> int:
+    """Add to the block the points whose leverage c·h / (1 + c·h) has changed most. Returns its new size."""
+    curvature, c, h, score, found = anchor.curvature, anchor.compliance, work.h, work.scratch, 0
     for i in range(len(h)):
-        old, new = c[i] * curvatures[i], c[i] * h[i]
-        score[i] = (abs(new - old) - 0.25 * min(old, 1.0) * (1 + new)) / ((1 + new) * (1 + old))
+        old, new = c[i] * curvature[i], c[i] * h[i]
+        score[i] = (abs(new - old) - FORGIVEN * min(old, 1.0) * (1 + new)) / ((1 + new) * (1 + old))
     for i in members[:size]:
         score[i] = 0.0
-    while size < len(members):
+    while size < len(members):  # half of the room is kept for later rounds
         found = 0
         for i in range(len(h)):
-            found += score[i] > floor
+            found += score[i] > threshold
         if found <= (len(members) - size + 1) // 2:
             break
-        floor = max(2 * floor, 1e-7)
+        threshold = max(2 * threshold, LEAST_THRESHOLD)
     for i in range(len(h) if found else 0):
-        if score[i] > floor:
+        if score[i] > threshold:
             members[size] = i
             size += 1
     return size
 
 
 @inner
-def _curvature_range(form: Numbers, fixed: Array, radius: float, work: Array) -> None:
-    """Rows 7 and 8 of work: the least and the most curvature within radius·√K < ½ of each prediction."""
-    w, p, h, least, most, root = work[0], work[2], work[5], work[7], work[8], fixed[ROOT]
-    if form[0] != POWER:  # the curvature changes by at most a factor e over a unit step
-        for i in range(len(p)):
-            least[i], most[i] = h[i] * (1 - radius * root[i]), h[i] * (1 + 2 * radius * root[i])
-        return
-    ends, before, after = work[6], work[9], work[10]
-    for side in range(2):
-        for i in range(len(p)):
-            ends[i] = p[i] + (2 * side - 1) * radius * root[i]
-        duals_at(form, w, fixed[TARGET], ends, work[9 + side], work[7 + side])
-    for i in range(len(p)):
-        lower, most[i] = min(least[i], most[i]), max(least[i], most[i])
-        least[i] = lower if before[i] * after[i] > 0 else 0.0
-
-
-@inner
-def _certificate(
-    form: Numbers, fixed: Array, scales: Numbers, k: int, own_row: Array, note: Array, work: Array
-) -> float:
-    """For a smooth loss: write the fold's prediction and error. Returns the part that iterating can lower.
-
-    With d = force − a, the exact change of the predictions is S̄·d, where S̄ belongs to the secant
-    curvature. Row k of S gives its first order. Cauchy–Schwarz in S̄ ≤ (least curvature + 1/trace)⁻¹
-    bounds the rest, which is the product of two small things.
-    """
-    trace, precision, largest_root = scales
-    w, a, p, b, h = work[0], work[1], work[2], work[4], work[5]
-    curvatures, root, rounding = fixed[CURVATURE], fixed[ROOT], fixed[FULL_ROUNDING]
-    noise, kinked = 8 * precision * note[EFFORT], form[4] if form[0] == POWER else 0.0
-    squares = first_order = doubt = 0.0
-    for i in range(len(a)):
-        squares += (b[i] - a[i]) ** 2
-        first_order += own_row[i] * (b[i] - a[i])
-        doubt += (2 * h[i] + kinked * w[i]) * (rounding[i] + noise * root[i]) ** 2
-    radius, doubt = math.sqrt(trace * squares), math.sqrt(doubt) + noise
-    prediction, error = p[k], radius * root[k]
-    if error**2 > note[AIM] and (radius + doubt) * largest_root < 0.5:
-        _curvature_range(form, fixed, radius + doubt, work)
-        least, most = work[7], work[8]
-        least[k], most[k] = least[k] + curvatures[k] - h[k], most[k] + curvatures[k] - h[k]
-        residual = (b[k] - a[k]) ** 2 * trace
-        mismatch = (own_row[k] * (most[k] - least[k])) ** 2 * trace
-        for i in range(len(a)):
-            give = 0.0 if i == k else 1 / (least[i] + 1 / trace)
-            residual += (b[i] - a[i]) ** 2 * give
-            mismatch += (own_row[i] * max(most[i] - curvatures[i], curvatures[i] - least[i])) ** 2 * give
-        release = 1 / (1 - (curvatures[k] - h[k]) * own_row[k])  # turns row k of S into that of the fold
-        if 0 < release * math.sqrt(residual * mismatch) < error:
-            prediction, error = p[k] + release * first_order, release * math.sqrt(residual * mismatch)
-    note[PREDICTION], note[ERROR] = prediction, error + (doubt + noise) * root[k] + rounding[k]
-    return error**2 if note[AIM] > 0 else (radius * largest_root) ** 2
-
-
-@inner
-def _gap_estimate(fixed: Array, trace: float, work: Array) -> float:
-    """Roughly the gap that `verify` will find, without what rounding adds."""
-    w, a, p, z, b, h = work[0], work[1], work[2], work[3], work[4], work[5]
-    total, rounding = 0.0, fixed[FULL_ROUNDING]
-    for i in range(len(a)):
-        miss = max(abs(z[i] - p[i]) - rounding[i] / 4, 0.0)
-        total += (b[i] - a[i]) ** 2 / (h[i] + 1 / trace) + miss * min(h[i] * miss, w[i])
-    return total
+def _request(anchor: Anchor, work: Work, verified: bool, members: Indices, x: Array) -> float:
+    """x = b − a + W·(z − p) off the block, and 0 on it. Returns Σ|x|·√K."""
+    _, a, p, z, b, _, _ = work
+    curvature, root, effort = anchor.curvature, anchor.root, 0.0
+    for i in range(len(x)):
+        x[i] = (b[i] - a[i]) + (curvature[i] * (z[i] - p[i]) if verified else 0.0)
+    for i in members:
+        x[i] = 0.0
+    for i in range(len(x)):
+        effort += abs(x[i]) * root[i]
+    return effort
 
 
 @compiled
 def advance(
-    form: Numbers,
-    response: Array,
-    fixed: Array,
-    scales: Numbers,
+    form: Form,
+    anchor: Anchor,
+    response: Response,
+    panel: Panel,
     verified: bool,
-    points: Indices,
-    own_rows: Array,
-    notes: Array,
-    blocks: Indices,
-    states: Array,
     active: Indices,
     requests: Array,
     moves: Array,
 ) -> int:
     """Take the active folds as far as they get without a product. Returns how many go on, moved to the front.
 
-    `response` is S or its factor. `states[fold]` holds a, without the push, and p. `moves` is S times the
-    `requests` of the last call, and empty at first. A fold that ends leaves its forces in place of a,
-    and if it is to be `verified` their z in place of p.
+    requests: (active, m), the impulses that they ask for;  moves: S times those of the last call, or empty.
+    A fold that is to be `verified` compares (p, a) with its projection, and any other with the curve at p.
     """
-    count, going = fixed.shape[1], 0
-    work, landing = np.empty((11, count)), np.full(count, scales[0])
-    w, a, p, z, b, h, scratch = work[0], work[1], work[2], work[3], work[4], work[5], work[6]
-    y, curvatures, root = fixed[TARGET], fixed[CURVATURE], fixed[ROOT]
-    small = count <= 48 and response.shape[1] == count  # a product here costs less than a return
-    floor = 0.0 if form[0] == POWER and form[1] == 1 else 1e-3
-    assign(w, fixed[WEIGHT])
+    count, going = len(anchor.w), 0
+    table, landing = np.empty((7, count)), np.full(count, anchor.trace)
+    work = Work(table[0], table[1], table[2], table[3], table[4], table[5], table[6])
+    w, a, p, z, b, h, scratch = work
+    few = count <= FEW and response.complete and not response.factored
+    threshold = 0.0 if form.family == POWER and form.degree == 1 else THRESHOLD
+    threshold = threshold if response.complete else COSTLY_THRESHOLD
+    assign(w, anchor.w)
     for slot in range(len(active)):
         fold = active[slot]
-        k, note, members, request = points[fold], notes[fold], blocks[fold, 1:], requests[going]
-        fresh = blocks[fold, 0] == 0
-        assign(a, fixed[FULL_A] if fresh else states[fold, 0])
-        assign(p, fixed[FULL_P] if fresh else states[fold, 1])
+        note, members, own_row, request = (
+            panel.notes[fold],
+            panel.members[fold],
+            panel.own_rows[fold],
+            requests[going],
+        )
+        k, fresh = note.point, note.block_size == 0
+        assign(a, anchor.a if fresh else panel.a[fold])
+        assign(p, anchor.p if fresh else panel.p[fold])
         if fresh:
-            a[k] -= note[PUSH]
-            blocks[fold, 0], members[0] = 1, k
+            a[k] -= note.push
+            note.block_size, members[0] = 1, k
         if len(moves):
             add_scaled(a, 1.0, requests[slot])
-            _apply(moves[slot], curvatures, a, p)
-        w[k], done = note[OWN_WEIGHT], False
-        for inner_round in range(ROUNDS):
-            size = blocks[fold, 0]
-            note[EFFORT] += _settle_block(form, response, own_rows[fold], fixed, members[:size], work)
+            _apply(moves[slot], anchor.curvature, a, p)
+        w[k], done = note.own_weight, False
+        for turn in range(ROUNDS):
+            size = note.block_size
+            note.effort += _settle_block(form, anchor, response, own_row, members[:size], work)
             if verified:
-                project(form, w, y, p, a, fixed[COMPLIANCE], z, b, h)
-                error = _gap_estimate(fixed, scales[0], work)
+                project(form, w, anchor.y, p, a, anchor.compliance, z, b, h)
+                error = gap_estimate(anchor, work)
             else:
-                duals_at(form, w, y, p, b, h)
-                error = _certificate(form, fixed, scales, k, own_rows[fold], note, work)
-            note[STALLS] = 0 if error < 0.8 * note[BEST] else note[STALLS] + 1
-            note[BEST] = min(note[BEST], error)
-            done = error <= abs(note[AIM]) or note[STALLS] >= 6 or not error < math.inf
+                duals_at(form, w, anchor.y, p, b, h)
+                error = smooth_certificate(form, anchor, own_row, note, work)
+            note.stalls = 0 if error < PROGRESS * note.best else note.stalls + 1
+            note.best = min(note.best, error)
+            done = error <= note.aim or note.stalls >= PATIENCE or not error < math.inf
             if done:
                 break
-            blocks[fold, 0] = _enlist(floor, fixed, h, members, size, scratch)
-            if blocks[fold, 0] > size and (floor == 0 or inner_round == 0):
+            note.block_size = _enlist(threshold, anchor, work, members, size)
+            if note.block_size > size and response.complete and (threshold == 0 or turn == 0):
                 continue
-            effort = 0.0
-            for i in range(count):
-                request[i] = (b[i] - a[i]) + (curvatures[i] * (z[i] - p[i]) if verified else 0.0)
-            for i in members[: blocks[fold, 0]]:
-                request[i] = 0.0
-            for i in range(count):
-                effort += abs(request[i]) * root[i]
-            note[EFFORT] += effort
-            if not small or inner_round == ROUNDS - 1:
+            note.effort += _request(anchor, work, verified, members[: note.block_size], request)
+            if not few or turn == ROUNDS - 1:
                 break
             for i in range(count):
-                scratch[i] = dot(response[i], request)
+                scratch[i] = dot(response.rows[i], request)
             add_scaled(a, 1.0, request)
-            _apply(scratch, curvatures, a, p)
+            _apply(scratch, anchor.curvature, a, p)
         if not done:
             active[going] = fold
             going += 1
-        elif verified:
-            project(form, w, y, p, a, landing, z, b, h)
-        if not done or verified or note[AIM] < 0:
-            assign(states[fold, 0], b if done else a)
-            assign(states[fold, 1], z if done else p)
-        w[k] = fixed[WEIGHT, k]
+        elif verified:  # by a step so long that G cannot amplify the change in a
+            project(form, w, anchor.y, p, a, landing, z, b, h)
+        if not done or verified or note.whole:
+            assign(panel.a[fold], b if done else a)
+            assign(panel.p[fold], z if done else p)
+        w[k] = anchor.w[k]
     return going
-
-
-@compiled
-def verify(
-    form: Numbers,
-    fixed: Array,
-    points: Indices,
-    notes: Array,
-    states: Array,
-    active: Indices,
-    moves: Array,
-    noise: Array,
-    least: float,
-) -> None:
-    """Note each fold's gap, from the true moves of its predictions, which are good to noise·√K.
-
-    The moves become the predictions. `least` bounds the eigenvalues of G from below, for `method.sharpen`.
-    """
-    w, rounding = fixed[WEIGHT].copy(), np.empty(fixed.shape[1])
-    for slot, fold in enumerate(active):
-        k, p, note = points[fold], moves[slot], notes[fold]
-        for i in range(len(p)):
-            p[i], rounding[i] = (
-                p[i] + fixed[FULL_P, i],
-                fixed[FULL_ROUNDING, i] + noise[slot] * fixed[ROOT, i],
-            )
-        w[k] = note[OWN_WEIGHT]
-        gap = total_gap(form, w, fixed[TARGET], states[fold, 0], states[fold, 1], p, rounding)
-        w[k] = fixed[WEIGHT, k]
-        misses = 0.0
-        for i in range(len(p)):
-            misses += (abs(p[i] - states[fold, 1, i]) + rounding[i]) ** 2
-        distance = math.sqrt(min(gap, misses / least) if least > 0 and gap < math.inf else gap)
-        note[PREDICTION], note[ERROR], note[GAP] = p[k], distance * fixed[ROOT, k] + rounding[k], gap

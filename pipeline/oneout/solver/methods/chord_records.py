@@ -1,0 +1,73 @@
+"""The records that the two halves of the chord method share. There are m groups, and f folds in a panel."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oneout.arrays import Array, Indices
+
+
+class Anchor(NamedTuple):
+    """The full fit, from which every fold starts. The arrays have shape (m,)."""
+
+    w: Array
+    y: Array
+    curvature: Array  # W
+    compliance: Array  # how far a point's prediction follows its own coefficient
+    p: Array
+    a: Array
+    rounding: Array  # of p
+    root: Array  # √K(x, x)
+    largest_root: float
+    trace: float
+    precision: float
+
+
+class Response(NamedTuple):
+    """S = (G⁻¹ + W)⁻¹, as compiled code reads it."""
+
+    rows: Array  # (any, m): rows of S; or (m, rank): its factor
+    slots: Indices  # (m,): where a group's row is among `rows`, or −1 if it has not been computed
+    factored: bool
+    complete: bool  # whether no slot is −1
+
+
+NOTE = np.dtype(
+    [
+        ("point", np.intp),
+        ("own_weight", float),  # the weight of that group in this fold
+        ("push", float),
+        ("aim", float),  # the squared error at which it stops
+        ("whole", np.intp),  # 1 if the aim is for all its predictions
+        ("block_size", np.intp),  # 0 until it has begun
+        ("effort", float),  # Σ|x_i|·√K_i over all its impulses x, which scales its rounding
+        ("best", float),  # its least squared error so far
+        ("stalls", float),  # rounds since that fell
+        ("prediction", float),
+        ("error", float),
+        ("gap", float),
+    ]
+)
+
+
+class Panel(NamedTuple):
+    """Folds that iterate together."""
+
+    notes: NDArray[np.void]  # (f,), of type NOTE
+    own_rows: Array  # (f, m): each fold's row of S
+    members: Indices  # (f, most in a block); the first is the fold's own group
+    a: Array  # (f, m), without the push. A fold that has ended leaves its b here,
+    p: Array  # (f, m), and if it is to be verified its z here.
+
+
+class Work(NamedTuple):
+    """The fold in hand. Each has shape (m,)."""
+
+    w: Array
+    a: Array
+    p: Array
+    z: Array  # (z, b) is the point of the curve that (p, a) is compared with, and h the curvature there
+    b: Array
+    h: Array
+    scratch: Array
