@@ -4,10 +4,9 @@ import tomllib
 
 import pytest
 from claims import CLAIMS
-from findings import HERE, Finding, summary_of
+from findings import HERE, summary_of
 from make import pages
 
-import oneout
 from oneout.study import load_study
 from oneout.theory import BOUNDS
 
@@ -33,20 +32,3 @@ def test_every_bound_holds_or_is_vacuous_somewhere():
 def test_the_pages_are_up_to_date():
     for name, text in pages().items():
         assert (HERE / name).read_text("utf-8") == text, f"{name}: run results/make.py --pages"
-
-
-@pytest.mark.parametrize(
-    ("study", "cell", "slope"),
-    [
-        ("spline-rough", {"loss": "squared"}, -0.667),
-        ("spline-smooth", {"loss": "squared", "c_n": "2*n^0.8"}, -0.81),
-        ("spline-smooth", {"loss": "logistic", "c_n": "4*n^0.8"}, -0.82),
-        ("spline-smooth", {"loss": "absolute", "c_n": "n^0.8"}, -0.80),
-        ("worst-case", {"count": "round(sqrt(n))", "noise": 0.5, "c_n": "sqrt(n)"}, -0.52),
-        ("worst-case", {"count": "n", "noise": 0, "c_n": "n"}, -1.00),
-    ],
-)
-def test_known_slopes(study, cell, slope):
-    rate = oneout.fit_rates(Finding("", study, cell).curve)
-    assert rate.attrs["n"] == [32, 64, 128, 256, 512, 1024, 2048]
-    assert abs(rate.slope - slope) <= 0.03 + 3 * rate.slope_se

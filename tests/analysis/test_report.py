@@ -124,7 +124,7 @@ def test_a_failed_self_check_and_stale_values_come_first(folder, no_figures, cap
     outcome.show_summary(summary)
     page, terminal = Page(oneout.write_report(folder)).text, " ".join(capsys.readouterr().out.split())
     for text in (page, terminal):
-        assert text.count("self-check failed") == 1 and "squared, s = 2, c_n = n, n = 32" in text
+        assert "In 1 cell the self-check failed" in text and "squared, s = 2, c_n = n, n = 32" in text
         assert "Stale: 7 draws and 0 constants" in text and "In 1 cell, a remark; another." in text
     assert page.index("self-check failed") < page.index("slope")
     assert not [each for each in recwarn if "stale" in str(each.message)]
