@@ -91,12 +91,12 @@ class Design:
     @cached_property
     def counts(self) -> Array:
         """The number of points at each site."""
-        return np.bincount(self.site).astype(float)
+        return np.bincount(self.site).astype(float) if self.merged else np.ones(self.n)
 
     @cached_property
     def diagonal(self) -> Array:
         """K(x_k, x_k) for each point."""
-        return self.gram.diagonal[self.site]
+        return self.spread(self.gram.diagonal)
 
     def pool(self, values: Array) -> Array:
         """Sum values of shape (n,) or (n, k) over each site."""

@@ -38,6 +38,8 @@ def outer(rows: Array) -> Array:
 def distinct_rows(matrix: Array) -> tuple[Indices, Indices]:
     """The first row of each kind, in order, and the kind of each row."""
     count, width = matrix.shape
+    if width == 1 and np.all(matrix[1:] > matrix[:-1]):  # a grid needs no sorting
+        return (same := np.arange(count)), same
     for columns in sorted({min(width, 3), width}):
         key = np.zeros(count)  # summed by columns, so that equal rows round alike
         for j in range(columns):

@@ -32,6 +32,14 @@ class Groups(NamedTuple):
         """From groups to points."""
         return values[self.member] if self.merged else values
 
+    def without_last(self, a: Array) -> Array:
+        """α on points, from the coefficients of the groups in the fit without the last point."""
+        counts = self.counts.copy()
+        counts[self.member[-1]] = max(counts[self.member[-1]] - 1, 1)
+        alpha = self.spread(a / counts)
+        alpha[-1] = 0
+        return alpha
+
 
 @dataclass(frozen=True, eq=False)
 class Training:

@@ -11,11 +11,14 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.model.kernels import Kernel
+from oneout.solver.grams.sensitivity import Sensitivity
 from oneout.solver.linalg import CACHED_PANEL, panels
 from oneout.solver.precision import ROUNDING
 
 Evaluator = Callable[[Array], Array]
 KEPT_ENTRIES = 1 << 25  # kernel values that one evaluator may keep: 256 MB
+MATRICES = 6  # of the size of G that a fit holds at its peak
+VECTORS = 60  # of length n that a draw holds at its peak
 
 
 class Product(NamedTuple):
@@ -78,6 +81,10 @@ class Gram:
     def nbytes(self) -> int:
         """The memory that it holds."""
         return sum(value.nbytes for value in vars(self).values() if isinstance(value, np.ndarray))
+
+    def peak_bytes(self, n: int) -> float:
+        """About the most memory that a fit of n such points takes in this form."""
+        return MATRICES * 8 * n * n
 
     @cached_property
     def root(self) -> Array:
@@ -159,6 +166,13 @@ class Gram:
     def inverses(self, counts: Array, weights: Sequence[float]) -> Callable[[float], Inverse]:
         """B for any of these weights, with their shared work done once. A call may raise `LinAlgError`."""
         raise NotImplementedError
+
+    def sensitivities(self) -> Callable[[Array], Sensitivity] | None:
+        """From curvatures W > 0 to S with error bounds, if that is far cheaper than all of S.
+
+        A call may raise `LinAlgError`.
+        """
+        return None
 
     def at(self, kernel: Kernel, inputs: Array, points: Array) -> Evaluator:
         """The map from a, of shape (m,) or (m, k), to Σ a_i·K(inputs_i, ·) at these points.

@@ -10,11 +10,13 @@ from scipy.linalg import blas, eigh, lapack
 from oneout.arrays import Array, Indices
 from oneout.model.kernels import Kernel
 from oneout.solver import compensated
-from oneout.solver.grams.base import Evaluator, Gram, Inverse, Product, RidgeErrors
+from oneout.solver.grams.base import VECTORS, Evaluator, Gram, Inverse, Product, RidgeErrors
+from oneout.solver.grams.sensitivity import FeatureSensitivity, Sensitivity
 from oneout.solver.linalg import CACHED_PANEL, cholesky, outer, panels
 from oneout.solver.precision import EPS, ROUNDING
 
 FEWEST_ROWS = 64  # up to this size the whole matrix is cheaper
+FACTORS = 4  # held at a fit's peak: the features, their response, and room for a rank that grows with n
 
 
 class Factored(Gram):
@@ -88,6 +90,12 @@ class Factored(Gram):
 
     def inverses(self, counts: Array, weights: Sequence[float]) -> Callable[[float], Inverse]:
         return partial(_LowRank, self, _Thin(self, counts, weights))
+
+    def sensitivities(self) -> Callable[[Array], Sensitivity]:
+        return partial(FeatureSensitivity, self)
+
+    def peak_bytes(self, n: int) -> float:
+        return 8 * n * (FACTORS * self.features.shape[1] + VECTORS)
 
     def at(self, kernel: Kernel, inputs: Array, points: Array) -> Evaluator:
         new = np.asarray(kernel.features(points))

@@ -82,16 +82,7 @@ class LeastNorm(LeastSquares):
             raise NotCertified(f"c_n = inf takes at most {LARGEST_RETRY} distinct inputs with this kernel.")
         # A lost eigenvalue counts as 0 only if nothing better is known of it.
         lost = len(found.values) < len(design.gram)
-        if (
-            lost
-            and design.kernel
-            and (
-                getattr(
-                    design.kernel, "full_rank", type(design.kernel).__name__ in ("Gaussian", "PeriodicSpline")
-                )
-                or design.featured not in (None, design)
-            )
-        ):
+        if lost and design.kernel and (design.kernel.full_rank or design.featured not in (None, design)):
             raise NotCertified(ADVICE)
         least = found.values.min(initial=math.inf)
         if found.matrix_error / least + 2 * found.feature_error / math.sqrt(least) > FIRST_ORDER:

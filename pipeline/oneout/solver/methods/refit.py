@@ -112,7 +112,7 @@ class Refit(Method):
                 last = last if refitted is None else refitted
         if last is None and self.persists and wanted[self.last]:
             last = self._last_fold()
-        return Folds(held_out[chosen], errors[chosen], None if last is None else self._without_last(last))
+        return Folds(held_out[chosen], errors[chosen], None if last is None else groups.without_last(last))
 
     def _moves(self) -> Mask:
         """The groups whose folds need work. If a = 0 the full fit solves the fold, with no larger gap."""
@@ -141,14 +141,6 @@ class Refit(Method):
         fold = self.fold(self.last)
         w, allowed = self.objective.weights(without=self.last), 2 * tolerance(fold.p)
         return fold.a if self.certify(w, fold, self.last, allowed) <= allowed else None
-
-    def _without_last(self, a: Array) -> Array:
-        """α on points, from the coefficients of the last fold's groups."""
-        counts = self.objective.counts.copy()
-        counts[self.last] = max(counts[self.last] - 1, 1)
-        alpha = self.training.groups.spread(a / counts)
-        alpha[-1] = 0
-        return alpha
 
     def bracket(self, points: Indices, drop: bool, trials: Trials, allowed: float) -> Array:
         """New error bounds for these estimates, by quick tries with a push up and a push down.
