@@ -80,7 +80,7 @@ def test_slack_is_paired_with_the_step_before(folder):
 def test_a_users_linearise_needs_a_run_and_never_raises(folder, tmp_path, client):
     summary = oneout.open_summary(folder.path)
     np.testing.assert_allclose(summary["bound_rhs"].sel(bound="tripled"), 3 * summary["train_error_mean"] + 1)
-    assert "ZeroDivisionError" in summary["bound_reason"].sel(bound="broken").max().item()
+    assert "ZeroDivisionError" in summary["bound_reason"].sel(bound="broken", loss="squared", s=2)[0].item()
     merge([folder], merged := RunFolder(tmp_path / "merged"), Listener())
     assert NEEDS_PLUGIN in oneout.open_summary(merged.path)["bound_reason"].sel(bound="tripled")
     oneout.run(merged.study, merged.path, client=client)

@@ -18,26 +18,29 @@ class Moments(NamedTuple):
     var_se: float
 
 
-def _blocks(values: Array) -> Iterator[Array]:
+def _blocks(values: Array, less: Array | None) -> Iterator[Array]:
     for start in range(0, len(values), _BLOCK):
         block = values[start : start + _BLOCK]
+        if less is not None:
+            block = block - less[start : start + _BLOCK]
         yield block[~np.isnan(block)]
 
 
-def moments(values: Array, finite: float = math.inf) -> Moments:
-    """Of the values that are there. `finite` is the order below which their law has moments.
+def moments(values: Array, finite: float = math.inf, *, less: Array | None = None) -> Moments:
+    """Of the values that are there, or of their differences from `less`.
 
-    An estimate whose own mean or variance is infinite is NaN, not a number that only looks precise.
+    `finite` is the order below which their law has moments. An estimate whose own mean or variance is
+    infinite is NaN, not a number that only looks precise.
     """
     count, total = 0, 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        for block in _blocks(values):
+        for block in _blocks(values, less):
             count, total = count + len(block), total + block.sum()
         mean = float(total / count) if count and finite > 1 else math.nan
         if count < 2 or finite <= 2 or not math.isfinite(mean):
             return Moments(mean, math.nan, math.nan, math.nan)
         second = fourth = np.float64(0)
-        for block in _blocks(values):
+        for block in _blocks(values, less):
             squares = (block - mean) ** 2
             second, fourth = second + squares.sum(), fourth + (squares**2).sum()
         var = second / (count - 1)

@@ -102,9 +102,14 @@ class StoredCell:
             s=self._s,
             linearise=self._linearisations.get(key),
         )
-        if claim.reason or (before := self._step_before(name, claim)) is None or not (own := self.sides(key)):
+        if claim.reason or (before := self._step_before(name, claim)) is None:
             return judgement
-        return replace(judgement, slack_se=moments(own.less(before), self._finite).se)
+        own = self.sides(key)
+        return (
+            replace(judgement, slack_se=moments(own.right, self._finite, less=before).se)
+            if own
+            else judgement
+        )
 
     def _step_before(self, name: str, claim: Claim) -> Array | None:
         """On each draw: the right side of the bound that this one weakens, or else the LOO error."""

@@ -44,7 +44,8 @@ def agreement(
     critical = -float(stdtrit(count - 1, VIOLATION_LEVEL))
 
     differences = higher - lower
-    np.minimum(differences, np.quantile(differences, 1 - _CAPPED), out=differences)
+    cap = np.quantile(differences, 1 - _CAPPED, overwrite_input=True)  # their order does not matter
+    np.minimum(differences, cap, out=differences)
     difference = moments(differences)
     loss = max(high, population.zero_risk) if math.isfinite(population.zero_risk) else high
     room = (

@@ -46,32 +46,31 @@ class Sides(NamedTuple):
     left: Array
     right: Array
 
-    def less(self, other: Array) -> Array:
-        """The right side less `other`."""
-        with np.errstate(invalid="ignore"):  # ∞ − ∞
-            return self.right - other
-
 
 def sides(claim: Claim, columns: Mapping[str, Array], s: float, linearise: Linearise | None) -> Sides:
-    left = columns[claim.left].copy()
-    right = columns[claim.right].copy() if claim.right else np.zeros_like(left)
+    left = columns[claim.left]
+    right = columns[claim.right] if claim.right else np.broadcast_to(0.0, left.shape)
     there = ~(np.isnan(left) | np.isnan(right))
     if not (count := int(there.sum())):
         raise Unformed("no draw has both sides yet")
-    left[~there] = right[~there] = math.nan
+    if count < len(there):
+        left = np.where(there, left, math.nan)
+        right = np.where(there, right, math.nan)
     if claim.kind == "draw":  # stored with its constant
         return Sides(left, right)
     if not claim.linearised:
-        right += claim.constant
+        right = right + claim.constant
     elif linearise is None:
         raise Unformed(NEEDS_PLUGIN)
     else:
+        right = right[there]  # a copy, which it may change
         try:
-            right[there] = linearise(right[there], claim.constant, s)
+            linearised, right = linearise(right, claim.constant, s), np.full(len(there), math.nan)
+            right[there] = linearised
         except PLUGIN_FAULTS as error:
             raise Unformed(f"its `linearise` failed: {describe(error)}") from None
     if claim.kind == "variance":
-        left -= left[there].mean()
+        left = left - moments(left).mean
         left **= 2
         left *= count / (count - 1) if count > 1 else math.nan
     return Sides(left, right)
@@ -97,7 +96,7 @@ def judge(
     kind, there = claim.kind, ~np.isnan(each.right)
     count = int(there.sum())
     finite = (math.inf if claim.bounded else population.loss_moments) / (2 if kind == "variance" else 1)
-    found = _estimates(each, finite)
+    found = _estimates(each.left, each.right, finite)
 
     if kind == "draw":
         found = replace(found, worst_gap=float(columns[f"{key}:worst"].min(where=there, initial=math.inf)))
@@ -137,8 +136,8 @@ def judge(
     return found if holds and not unsure else replace(found, verdict="inconclusive", reason=unsure or doubt)
 
 
-def _estimates(each: Sides, finite: float) -> Judgement:
-    lhs, rhs, gap = (moments(values, finite) for values in (*each, each.less(each.left)))
+def _estimates(left: Array, right: Array, finite: float) -> Judgement:
+    lhs, rhs, gap = moments(left, finite), moments(right, finite), moments(right, finite, less=left)
     return Judgement("holds", lhs=lhs.mean, rhs=rhs.mean, rhs_se=rhs.se, gap=gap.mean, gap_se=gap.se)
 
 

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from oneout.arrays import Array, Indices
 from oneout.store.parts import FAILED, Columns, Entry, Fact, Failure, Part, Sheet
 
-ABSENT = -1  # in place of a revision, an owner or a position
+ABSENT = -1  # in place of a revision or a reason
 
 Revisions = NDArray[np.int16]
+Selection = slice | Indices
 E = TypeVar("E", bound=Entry, covariant=True)
 
 
@@ -34,10 +35,16 @@ def counting_facts(parts: Iterable[Part]) -> list[Fact]:
     return [*found.values(), *failed.values()]
 
 
+def union(each: Sequence[Indices]) -> Indices:
+    """In rising order. They are nearly sorted, which a stable sort can use and `np.unique` cannot."""
+    draws = np.sort(np.concatenate(each), kind="stable")
+    return draws[np.diff(draws, prepend=-1) > 0]
+
+
 class _Placed(NamedTuple, Generic[E]):
     entry: E
-    kept: NDArray[np.bool_]  # which of its draws are asked for
-    positions: NDArray[np.int32]  # and where those stand
+    kept: Selection  # which of its draws are asked for
+    positions: Selection  # and where those stand
 
 
 class Holdings:
@@ -45,20 +52,20 @@ class Holdings:
 
     def __init__(self, entries: Iterable[Entry], draws: Indices) -> None:
         self.draws = draws
-        # By draw, with one place more at each end for the draws that lie outside.
-        self._before, last = (int(draws[0]) - 1, int(draws[-1])) if len(draws) else (0, 0)
-        self._positions = np.full(last - self._before + 2, ABSENT, dtype=np.int32)
-        self._positions[draws - self._before] = np.arange(len(draws), dtype=np.int32)
-        self._placed: list[_Placed[Entry]] = []
-        for entry in entries:
-            positions = self._locate(entry.strides.draws())
-            if (kept := positions != ABSENT).any():
-                self._placed.append(_Placed(entry, kept, positions[kept]))
+        placed = (_Placed(entry, *self._locate(entry.strides.draws())) for entry in entries)
+        self._placed = [each for each in placed if isinstance(each.kept, slice) or len(each.kept)]
         sheets = [_Placed(e, kept, at) for e, kept, at in reversed(self._placed) if isinstance(e, Sheet)]
         self._sheets = sorted(sheets, key=lambda each: each.entry.revision)  # the last one counts
 
-    def _locate(self, draws: Indices) -> NDArray[np.int32]:
-        return self._positions.take(draws - self._before, mode="clip")
+    def _locate(self, draws: Indices) -> tuple[Selection, Selection]:
+        if not (len(draws) and len(self.draws)):
+            return draws[:0], draws[:0]
+        first = int(self.draws.searchsorted(draws[0]))
+        if np.array_equal(self.draws[run := slice(first, first + len(draws))], draws):
+            return slice(None), run  # as nearly always; slices take no memory, and copy fastest
+        positions = self.draws.searchsorted(draws)
+        kept = np.flatnonzero(self.draws.take(positions, mode="clip") == draws)
+        return kept, positions[kept]
 
     def revisions(self) -> dict[Columns, Revisions]:
         """The revision that counts on each draw, for each group of columns that are stored together."""
@@ -85,10 +92,11 @@ class Holdings:
             if sheet.columns not in matches:
                 shared = [column for column in columns if column in sheet.columns]
                 rows = np.flatnonzero([column in sheet.columns for column in columns])
-                matches[sheet.columns] = rows[:, None], list(map(sheet.columns.index, shared))
+                matches[sheet.columns] = rows, list(map(sheet.columns.index, shared))
             rows, sources = matches[sheet.columns]
             if sources:
-                values[rows, positions] = sheet.read(sources)[:, kept]
+                at = (rows, positions) if isinstance(positions, slice) else np.ix_(rows, positions)
+                values[at] = sheet.read(sources)[:, kept]
         return values
 
     def gaps(self) -> dict[tuple[str, str], Indices]:
@@ -101,8 +109,7 @@ class Holdings:
                     reasons.clear(positions)
                 for gap in sheet.gaps:
                     if gap.column == column:
-                        located = self._locate(gap.strides.draws())
-                        reasons.give(located[located != ABSENT], gap.reason)
+                        reasons.give(self._locate(gap.strides.draws())[1], gap.reason)
             found |= {(column, reason): positions for reason, positions in reasons.positions().items()}
         return found
 
@@ -126,10 +133,10 @@ class _Reasons:
         self._numbers: dict[str, int] = {}
         self._at = np.full(count, ABSENT, dtype=np.int32)
 
-    def give(self, positions: NDArray[np.int32], reason: str) -> None:
+    def give(self, positions: Selection, reason: str) -> None:
         self._at[positions] = self._numbers.setdefault(reason, len(self._numbers))
 
-    def clear(self, positions: NDArray[np.int32]) -> None:
+    def clear(self, positions: Selection) -> None:
         self._at[positions] = ABSENT
 
     def positions(self) -> dict[str, Indices]:

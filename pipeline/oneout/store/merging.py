@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from oneout.store.folder import RunFolder
-from oneout.store.holdings import ABSENT, Holdings, counting_facts
+from oneout.store.holdings import ABSENT, Holdings, counting_facts, union
 from oneout.store.listing import Opener, by_cell, stored_bytes
 from oneout.store.packing import groups, mend, shelve_pack
 from oneout.store.parts import FAILED, Entry, Failure, Moved, Part
@@ -18,7 +18,7 @@ def _new_entries(ours: Sequence[Entry], theirs: Sequence[Entry]) -> Iterator[Ent
         yield from theirs
         return
     each = [entry.strides.draws() for entry in theirs]
-    holdings = Holdings(ours, np.unique(np.concatenate(each)))
+    holdings = Holdings(ours, union(each))
     revisions = holdings.revisions()
     tried = np.zeros(len(holdings.draws), dtype=bool)
     for at in (*holdings.failures().values(), *(held != ABSENT for held in revisions.values())):

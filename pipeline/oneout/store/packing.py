@@ -19,7 +19,7 @@ import numpy as np
 
 from oneout.store import format_2
 from oneout.store.folder import SHEET_DRAWS, RunFolder
-from oneout.store.holdings import ABSENT, Holdings, counting_facts
+from oneout.store.holdings import ABSENT, Holdings, counting_facts, union
 from oneout.store.listing import Opener, by_cell, is_format_1, stored_bytes
 from oneout.store.parts import Entry, Failure, Gap, Moved, Part, Sheet, Strides, in_memory
 
@@ -56,7 +56,7 @@ def _counting(cell: str, entries: Sequence[Entry]) -> Iterator[Entry]:
     """What counts of a cell's entries, with each value once."""
     each = [entry.strides.draws() for entry in entries]
     spans = [(entry, own.min(), own.max()) for entry, own in zip(entries, each, strict=True) if len(own)]
-    every = np.unique(np.concatenate(each))
+    every = union(each)
     for start in range(0, len(every), SHEET_DRAWS):
         draws = every[start : start + SHEET_DRAWS]
         first, last = draws[0], draws[-1]
@@ -71,7 +71,7 @@ def _counting(cell: str, entries: Sequence[Entry]) -> Iterator[Entry]:
                     for (column, reason), at in gaps.items()
                     if column in columns and here[at].any()
                 ]
-                read = in_memory(values[:, here])
+                read = in_memory(values if here.all() else values[:, here])
                 yield Sheet(cell, columns, Strides.of(draws[here]), revision, read, own)
         for reason, at in holdings.failures().items():
             yield Failure(cell, reason, Strides.of(draws[at]))
