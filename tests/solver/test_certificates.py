@@ -7,8 +7,7 @@ from oneout.solver import Design
 from oneout.solver.certificates import sharpen
 from oneout.solver.curve import curve_of
 from oneout.solver.grams.dense import Dense
-from oneout.solver.methods import newton, tableau
-from oneout.solver.methods.pivoting import Pivoting
+from oneout.solver.methods import newton
 from oneout.solver.methods.refit import Refit
 from oneout.solver.training import Training
 from solver.samples import LOSSES, draw, name_of
@@ -39,15 +38,3 @@ def test_bounds_hold(loss, size):
     for k in (0, 7):
         error = abs(solution.p[k] - exact.p[k])
         assert error <= method.certify(sample.weights(), solution, k, allowed=error / 2)
-
-
-@pytest.mark.parametrize("loss", [loss for loss in LOSSES if curve_of(loss).polyline], ids=name_of)
-def test_the_active_set_bound_holds_and_beats_the_gap(loss):
-    sample = problem(loss).objective(2.0)
-    method, gram = Pivoting(problem(loss), 2.0), sample.gram
-    (a, _, p, blur, *_), _, distance = spoiled(sample, 1e-9)
-    free = (a != 0) & (np.abs(a) < 2.0)
-    norm = 1 / np.linalg.eigvalsh(gram.block(np.flatnonzero(free)))[0]
-    state = (gram.root, a, p, blur, free, norm, gram.precision, gram.largest_root)
-    gap, bound = tableau.certify(sample.y, loss.epsilon, *method.box, *state)
-    assert distance <= bound < np.sqrt(gap) / 100

@@ -24,7 +24,7 @@ def hard_margin(training: Training) -> Pivoting:
     weight = 1e3 / scale
     while weight * scale < 1e13:
         method = Pivoting(training, weight)
-        a, p = method.full.a, method.full.p
+        a, p = method.first.fit.a, method.first.fit.p
         mass, shortfall = float(np.abs(a).sum()), float(np.max(1 - p * groups.y))
         if shortfall > 1e-3 or np.abs(a).max() >= weight:
             weight *= 100

@@ -1,223 +1,146 @@
-"""The method for piecewise linear losses: an active set for the full fit, and a tableau for its folds.
+"""The method for piecewise linear losses. Its parts are in `solver.kinks`.
 
-A large sample with a short factor is worked on in subsets, since only points near a kink can change
-sides. Every result is then checked on all points.
+It works on groups of identical points, and a fold lowers one group's count by 1. Each fold goes from the
+quickest way to the surest until one certifies it: no work, if tied points take over its load; the tableau;
+a refit. A large sample is worked on in patches of rising size.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-from oneout.arrays import Array, Indices, Mask
-from oneout.solver.linalg import outer, panels
-from oneout.solver.methods import active_set, newton, tableau
-from oneout.solver.methods.base import FullFit
-from oneout.solver.methods.refit import Refit, Trials
-from oneout.solver.objective import Objective, Solution
-from oneout.solver.precision import ROUNDING
+from oneout.arrays import Array, Indices
+from oneout.solver.design import Design
+from oneout.solver.kinks.ellipsoid import Ellipsoid
+from oneout.solver.kinks.fitting import MOST_ROWS, Fitter, Solved
+from oneout.solver.kinks.ledger import Ledger
+from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.kinks.polyline import Polylines
+from oneout.solver.methods.base import Folds, FullFit, Method, require
+from oneout.solver.precision import TOLERANCE, tolerance
 from oneout.solver.training import Training
 
-NEAR = 512  # points in a subset, at first
-Basis = tuple[Indices, Array]  # the free points, and the upper Cholesky factor of their Gram matrix
+SMALLEST_PATCH = 128
+PATCH_PER_FREE = 8  # a fold moves a few points across for each free one
+WIDENING = 3  # of one patch over the last
+FEW_FEATURES = 64  # up to this many, or as many as there are points, they are used in place of G
+TIED = 1e-10  # a point this near a kink ties, as far as any fold is concerned
+TIES_PER_FREE, FEWEST_TIES = 3, 32  # with fewer, pivots through the ties cost less than a second fit
 
 
-class Pivoting(Refit):
-    basis: Basis
-
+class Pivoting(Method):
     def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
-        super().__init__(training, weight)  # it fits afresh, since its folds need the basis
-        objective = self.objective
-        form, gram = objective.curve.form, objective.gram
+        super().__init__(training, weight, earlier)
+        self.design, form = self._form(training.design), training.curve.form
         assert form is not None
-        self.epsilon, self.one_sided = float(form.epsilon), bool(form.one_sided)
-        self.everyone = np.arange(len(objective.y))
-        self.matrix = gram.as_matrix(2 * NEAR)
-        self.box = self._box(objective.weights())
+        if self.design is not training.design:
+            training = Training(self.design, training.y, training.curve, training.weights)
+        self.groups = groups = training.groups
+        lines = Polylines.of(groups.y, weight * groups.counts, bool(form.one_sided), float(form.epsilon))
+        self.fitter = Fitter(groups.gram.entrywise, lines)
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
-        return training.curve.polyline and weight < math.inf and not _interpolates(training.objective(weight))
+        return training.curve.polyline and weight < math.inf
 
-    def _box(self, w: Array) -> tuple[Array, Array]:
-        if not self.one_sided:
-            return -w, w
-        signed = w * self.objective.y
-        return np.minimum(signed, 0), np.maximum(signed, 0)
-
-    def minimise(self) -> Solution:
-        a = self._start()
-        solution, self.basis = self._optimise(self.box, a, None, (self.everyone[:0], np.empty((0, 0))))
-        free = np.zeros(len(a), bool)
-        free[self.basis[0]] = True
-        return self._certified(self.box, solution, free, self._inverse[1])
-
-    def _start(self) -> Array:
-        """Coefficients within the box, and mostly at the right bounds."""
-        objective, w = self.objective, self.objective.weights()
-        if self.matrix is None:
-            return newton.approach(objective, w)
-        a = np.zeros(len(w))
-        active_set.descend_coordinates(self.matrix, objective.y, self.epsilon, *self.box, a, a.copy(), 20)
-        return a
-
-    def refit(self, w: Array, start: Array, push: Array | None = None) -> Solution:
-        box = self._box(w)
-        solution, _ = self._optimise(box, np.clip(start, *box), push, self.basis)
-        return self._certified(box, solution, np.zeros(len(w), bool), 0.0)
-
-    def _certified(self, box: tuple[Array, Array], solution: Solution, free: Mask, norm: float) -> Solution:
-        a, z, p, rounding = solution[:4]
-        gram = self.objective.gram
-        gap, distance = tableau.certify(
-            self.objective.y,
-            self.epsilon,
-            *box,
-            gram.root,
-            a,
-            p,
-            rounding,
-            free,
-            norm,
-            gram.precision,
-            gram.largest_root,
-        )
-        return Solution(a, z, p, rounding, gap, distance)
-
-    def _nearest(self, box: tuple[Array, Array], a: Array, p: Array) -> Array:
-        """The predictions closest to p for which a is optimal."""
-        return active_set.nearest(self.objective.y, self.epsilon, *box, a, p)
-
-    def _optimise(
-        self, box: tuple[Array, Array], a: Array, push: Array | None, basis: Basis
-    ) -> tuple[Solution, Basis]:
-        """Make a optimal, in place. The solution has no certificate yet."""
-        gram, y = self.objective.gram, self.objective.y
-        if self.matrix is not None:
-            offset = np.zeros(len(a)) if push is None else gram.times(push)
-            basis = self._optimise_rows(self.matrix, offset, y, box, a, basis)
-        for attempt in range(100):
-            total = a if push is None else a + push
-            p = gram.times(total)
-            z, rounding = self._nearest(box, a, p), gram.rounding(total) + ROUNDING * (np.abs(p) + np.abs(y))
-            wrong = np.abs(p - z) > (1 + attempt / 8) * rounding
-            if self.matrix is not None or (attempt and not wrong.any()) or attempt == 99:
-                break
-            urgency = np.where(wrong, -np.abs(p - z), self._slack(p))
-            urgency[basis[0]] = -math.inf
-            rows = np.sort(np.argsort(urgency, kind="stable")[: 2 * NEAR + len(basis[0])])
-            block, part = gram.block(rows), a[rows]
-            free, factor = self._optimise_rows(
-                *(block, p[rows] - block @ part, y[rows], (box[0][rows], box[1][rows]), part),
-                (np.searchsorted(rows, basis[0]), basis[1]),
-            )
-            a[rows], basis = part, (rows[free], factor)
-        return Solution(a, z, p, rounding, math.inf, math.inf), basis
-
-    def _optimise_rows(
-        self, matrix: Array, offset: Array, y: Array, box: tuple[Array, Array], a: Array, basis: Basis
-    ) -> Basis:
-        size = len(basis[0])
-        free, factor = np.empty(len(a), np.intp), np.empty(matrix.shape)
-        free[:size], factor[:size, :size] = basis
-        size = active_set.optimise(matrix, offset, y, self.epsilon, *box, a, factor, free, size)
-        return free[:size], factor[:size, :size].copy()
-
-    def _slack(self, p: Array) -> Array:
-        """How far the fit must move, in norm, before each point meets a kink."""
-        return np.abs(np.abs(p - self.objective.y) - self.epsilon) / (self.objective.gram.root + 1e-100)
+    @staticmethod
+    def _form(design: Design) -> Design:
+        """A few explicit features serve better than their Gram matrix, which squares the condition."""
+        if design.featured is None or (features := design.featured.gram.as_features()) is None:
+            return design
+        return design.featured if features.shape[1] <= max(FEW_FEATURES, len(features)) else design
 
     @cached_property
-    def _inverse(self) -> tuple[Array, float]:
-        """The inverse Gram matrix of the free points, and a bound on its norm."""
-        free, factor = self.basis
-        if not len(free):
-            return factor, 0.0
-        inverse = lapack.dpotri(factor.T, lower=True)[0].T
-        return inverse, tableau.symmetrise(inverse)
+    def first(self) -> Solved:
+        """The full fit, whatever its certificate."""
+        return self.fitter.solve()
 
-    def _tableau(self, matrix: Array, free: Indices) -> Array:
-        if not len(free):
-            return matrix
-        lower = self.basis[1].T
-        half = blas.dtrsm(1.0, lower, matrix[free].T, side=1, lower=True, trans_a=True)
-        swept = outer(half)
-        weights = blas.dtrsm(1.0, lower, half, side=1, lower=True, overwrite_b=True)
-        tableau.assemble(swept, matrix, free, weights.T, self._inverse[0])
-        return swept
+    @cached_property
+    def refined(self) -> Solved:
+        return self.fitter.refined(self.first)
 
-    def attempt(self, points: Indices, drop: bool, push: Array) -> Trials:
-        shrink = 1 - drop / self.objective.counts[points]
-        out, last = np.empty((3, len(points))), None
-        if self.matrix is not None:
-            swept = self._tableau(self.matrix, self.basis[0])
-            for part in panels(len(points), len(swept), 1 << 18):
-                trials = self._follow(swept, self.everyone, points[part], shrink[part], push[part])
-                out[:, part], last = trials[:3], last if trials.last is None else trials.last
-            return Trials(out[0], out[1], out[2], last)
-        slack = self._slack(self.full.p)
-        slack[self.basis[0]] = -1
-        order, waiting = np.argsort(slack, kind="stable"), np.arange(len(points))
-        for near in (NEAR, 4 * NEAR):
-            for part in panels(len(waiting), len(order), min(256 * len(order), 1 << 24)):
-                chosen = waiting[part]
-                rows = np.union1d(order[: near + len(self.basis[0])], points[chosen])
-                swept = self._tableau(self.objective.gram.block(rows), np.searchsorted(rows, self.basis[0]))
-                trials = self._follow(swept, rows, points[chosen], shrink[chosen], push[chosen])
-                out[:, chosen], last = trials[:3], last if trials.last is None else trials.last
-            waiting = np.flatnonzero([not self.is_near(gap) for gap in out[2]])
-        return Trials(out[0], out[1], out[2], last)
+    @cached_property
+    def certified(self) -> tuple[Solved, Array]:
+        """The full fit, and a bound on the error of each of its predictions."""
+        solved = self.first
+        if (errors := solved.errors()).max() <= TOLERANCE:
+            return solved, errors
+        if solved.span is not None:
+            solved, errors = self.refined, self.refined.errors()
+        allowed = tolerance(solved.fit.p)
+        if errors.max() > allowed and solved.bound.distance < math.inf:
+            with suppress(np.linalg.LinAlgError):
+                errors = np.fmin(errors, Ellipsoid(solved, self.fitter.gram).errors())
+        if errors.max() > allowed and not self.design.whole:  # the rest, as folds that drop nothing
+            p = self.refined.fit.p
+            ledger = Ledger(p, errors + np.abs(p - solved.fit.p), np.ones(len(p)))
+            self._solve(self.refined, ledger)
+            solved, errors = self.refined, ledger.errors + np.abs(ledger.predictions - p)
+        require(errors.max(), allowed, "The full fit")
+        return solved, errors
 
-    def _follow(self, swept: Array, rows: Indices, points: Indices, shrink: Array, push: Array) -> Trials:
-        """Trace the paths of these points within the subset `rows`, and certify them on all points."""
-        gram, full, y = self.objective.gram, self.full, self.objective.y
-        free = np.zeros(len(y), bool)
-        free[self.basis[0]] = True
-        state = (*self.box, full.a, full.p, full.rounding, free)
-        whole = len(rows) == len(y)
-        places = points if whole else np.searchsorted(rows, points)
-        coefficients, freed, growth, change = tableau.follow(
-            *(swept, y[rows], self.epsilon),
-            *(state if whole else (v[rows] for v in state)),
-            places,
-            shrink,
-            push,
+    def fit(self) -> FullFit:
+        solved, groups = self.certified[0], self.groups
+        a, p, weights = solved.fit.a, solved.fit.p, solved.weights
+        norm_squared = float(weights @ weights) if len(weights) else max(float(a @ p), 0.0)
+        return FullFit(
+            groups.spread(a / groups.counts), groups.spread(p), norm_squared, solved.bound.distance
         )
-        if self.matrix is None:
-            moves = gram.spread(change, rows)
-        elif 10 * len(self.basis[0]) < len(y):
-            moves = tableau.sparse_product(change, self.matrix)
-        else:
-            moves = gram.times(change)
-        noise = gram.precision * (np.abs(change, out=change) @ gram.root[rows])
-        out = tableau.certify_rows(
-            *(y, self.epsilon, *self.box, gram.root, full.a, full.p, full.rounding, points, shrink),
-            *(
-                rows,
-                coefficients,
-                freed,
-                moves,
-                noise,
-                self._inverse[1] + growth,
-                gram.precision,
-                gram.largest_root,
-            ),
-        )
-        last = None
-        for row in np.flatnonzero(points == self.last):
-            if shrink[row] < 1 and not push[row] and self.is_near(out[2, row]):
-                last = full.a.copy()
-                last[rows] = coefficients[row]
-        return Trials(out[0], out[1], out[2], last)
+
+    def folds(self, points: Indices) -> Folds:
+        groups, (solved, errors) = self.groups, self.certified
+        chosen = groups.member[points] if groups.merged else points
+        a, errors, last = solved.fit.a, errors.copy(), groups.member[-1]
+        errors[chosen[a[chosen] != 0]] = math.inf  # where a = 0, the full fit's certificate is the fold's
+        ledger = Ledger(solved.fit.p, errors, 1 - 1 / groups.counts, last)
+        ledger.last_a = None if a[last] else a
+        if len(ledger.open) and (tied := self._tied(solved)):
+            with suppress(np.linalg.LinAlgError):
+                ledger.keep(Ellipsoid(tied, self.fitter.gram))
+        if len(ledger.open):
+            self._solve(self.refined if solved.span is None else solved, ledger)
+        last_alpha = None if ledger.last_a is None else groups.without_last(ledger.last_a)
+        return Folds(ledger.predictions[chosen], ledger.errors[chosen], last_alpha)
+
+    def _tied(self, solved: Solved) -> Solved | None:
+        """The fit whose tied points all have room, if many tie."""
+        if solved.span is None:
+            return solved
+        if not self.fitter.rank or len(solved.fit.p) <= FEWEST_TIES:
+            return None
+        ties = np.count_nonzero(solved.fit.lines.slack(solved.fit.p) < TIED)
+        return self.fitter.on_ties() if ties > TIES_PER_FREE * len(solved.free) + FEWEST_TIES else None
+
+    def _solve(self, solved: Solved, ledger: Ledger) -> None:
+        for size in self._sizes(len(solved.free)):
+            with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # a tableau may overflow
+                patch, folds = PatchSolver(self.fitter, solved, size), ledger.open
+                if self.fitter.whole or size <= MOST_ROWS:
+                    folds = ledger.record(patch, patch.follow, folds)
+                if len(folds):
+                    patch = patch if solved is self.refined else PatchSolver(self.fitter, self.refined, size)
+                    ledger.record(patch, patch.refit, folds)
+            if not len(ledger.open):
+                break
+
+    def _sizes(self, free: int) -> Iterator[int]:
+        count, size = len(self.groups.y), SMALLEST_PATCH + PATCH_PER_FREE * free
+        while not self.fitter.whole and size < min(count / 2, self.fitter.most_rows):
+            yield size
+            size *= WIDENING
+        yield min(count, self.fitter.most_rows)
 
 
-def _interpolates(objective: Objective) -> bool:
-    """Whether a few features fit every target. Then all points are on a kink, and every pivot is a tie."""
-    gram, loss, y = objective.gram, objective.curve.loss, objective.y
-    if gram.as_features() is None or loss.task != "regression" or loss.epsilon:
-        return False
-    curvatures = np.full(len(y), 1e10 / gram.trace)
-    a = gram.newton_step(curvatures, curvatures * y)
-    a += gram.newton_step(curvatures, curvatures * (y - gram.times(a)))
-    return bool(np.all(np.abs(a) < objective.weights() / 2))
+class WholePivoting(Pivoting):
+    """The same on the whole matrix, where a cheaper form rounds too much. Other methods are slower."""
+
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return super().supports(training, weight) and training.design.whole is not None
+
+    @staticmethod
+    def _form(design: Design) -> Design:
+        return design.whole or design

@@ -1,0 +1,15 @@
+"""The parts of `methods.pivoting`, the method for piecewise linear losses.
+
+polyline     when one point is optimal
+span         the factor of the points that lie on a kink
+active_set   one fit, by backward stable pivots
+smoothing    a start for large samples
+fitting      the full fit, from those two
+patch        the points near a kink, and a screen that answers for all others
+tableau      folds along their paths, quickly
+refits       the folds that the tableau leaves open, by the active set
+folds        the records that those two share
+ledger       which folds are still open
+
+The certificates of section 7 in docs/certificates.md are in `bounds`, `own_row` and `ellipsoid`.
+"""

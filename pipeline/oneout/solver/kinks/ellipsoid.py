@@ -1,0 +1,64 @@
+"""Lemmas 7.5 and 7.6: every prediction through its own row at once, from one response of the Gram matrix."""
+
+import math
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.solver.grams.base import Gram
+from oneout.solver.kinks import bounds
+from oneout.solver.kinks.fitting import Solved
+
+STIFFEST = 1e11  # Σ curvature·K(x, x). The response's diagonal then keeps about four digits,
+ALLOWANCE = 1.1  # and this factor on it covers the rest.
+
+
+class Ellipsoid:
+    """Curvatures h on the points that have room on a kink, and the diagonal of S = (G⁻¹ + diag h)⁻¹."""
+
+    def __init__(self, solved: Solved, gram: Gram) -> None:
+        """May raise `LinAlgError`."""
+        self.solved, self.gram = solved, gram
+        fit, (distance, budget) = solved.fit, solved.bound
+        points = solved.free[fit.lines.room(fit.a)[solved.free] > 0]
+        lines, root, a, p, rounding = fit.take(points)
+        room, miss = lines.room(a), np.abs(lines.miss(a, p)) + rounding
+        held = distance**2 / np.maximum(
+            len(points) * miss**2, (budget / room) ** 2
+        )  # the lemma's terms balance
+        held *= STIFFEST / max(float(held @ root**2), STIFFEST)
+        self.curvature = np.zeros(len(gram))
+        self.curvature[points] = held
+        least = gram.diagonal / (1 + STIFFEST)  # no true entry is less
+        self.response = ALLOWANCE * np.maximum(gram.response(self.curvature).diagonal, least)
+        self.misses, self.weighted_misses = math.sqrt(held @ miss**2), float(room @ miss)
+        self.steepest = float((np.sqrt(held) / room).max(initial=0))
+        self.lever = float((held * np.sqrt(self.response[points]) / room).max(initial=0))
+
+    def errors(self) -> Array:
+        """Lemma 7.5, for the full fit's predictions."""
+        distance, budget = self.solved.bound
+        radius = math.hypot(distance, self.misses + self.steepest * budget)
+        return radius * np.sqrt(self.response) + self.solved.fit.rounding
+
+    def fold_errors(self, points: Indices, shrink: Array) -> Array:
+        """Lemma 7.6: how far these folds can be from the full fit, if the others take over their load.
+
+        Infinite where that would use up more than half of some point's room.
+        """
+        fit, response = self.solved.fit, self.response[points]
+        kept = 1 - self.curvature[points] * response
+        with np.errstate(divide="ignore", invalid="ignore"):
+            drift = np.abs(fit.a[points]) * (1 - shrink) * np.sqrt(response) / kept
+            absorbed = (kept > 0) & (drift * self.lever <= 0.5)
+            drift += self.solved.drift
+            budget = drift**2 / 4 + bounds.gap(fit, np.zeros(len(fit.a))) + self.weighted_misses / 2
+            radius = np.hypot(drift / 2 + np.sqrt(budget), self.misses + 2 * self.steepest * budget)
+            return np.where(absorbed, radius * np.sqrt(response / kept) + fit.rounding[points], math.inf)
+
+    def fold_coefficients(self, k: int, shrink: float) -> Array:
+        """The coefficients that Lemma 7.6 speaks of."""
+        a, unit = self.solved.fit.a, np.zeros(len(self.gram))
+        unit[k] = 1
+        direction = self.gram.newton_step(self.curvature, unit)
+        return a + direction * (a[k] * (shrink - 1) / direction[k])

@@ -1,0 +1,80 @@
+"""The best prediction so far for each fold, and which folds are still open."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.solver.kinks.ellipsoid import Ellipsoid
+from oneout.solver.kinks.folds import Outcome
+from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.linalg import CACHED_PANEL, panels
+from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
+
+FEWEST_FOLDS = 128  # in a batch, for its matrix products to run at full speed
+AS_NEAR = 30.0  # a fold's whole function is kept if its distance is within this multiple of the full fit's
+NOBODY = -1
+
+
+class Ledger:
+    """Fold k keeps the share `shrink[k]` of point k's weight. The arrays have shape (m,).
+
+    Of the fold `last`, all coefficients are wanted, and it stays open until `last_a` holds them.
+    """
+
+    def __init__(self, predictions: Array, errors: Array, shrink: Array, last: int = NOBODY) -> None:
+        self.predictions, self.errors, self.shrink, self.last = predictions.copy(), errors, shrink, last
+        self.last_a: Array | None = None
+        self.open = (errors > TOLERANCE).nonzero()[0]
+        if errors[self.open].min(initial=math.inf) < math.inf:
+            self._close()
+
+    def keep(self, ellipsoid: Ellipsoid) -> None:
+        """Take the full fit's predictions for the folds whose load the tied points take over."""
+        errors = ellipsoid.fold_errors(self.open, self.shrink[self.open])
+        self._improve(self.open, ellipsoid.solved.fit.p[self.open], errors)
+        if self._lacks_last() and self.errors[self.last] <= TOLERANCE:
+            self.last_a = ellipsoid.fold_coefficients(self.last, self.shrink[self.last])
+        self._close()
+
+    def record(self, patch: PatchSolver, way: Callable[[Indices, Array], Outcome], folds: Indices) -> Indices:
+        """Solve these folds. Returns those that stay open, though the patch was large enough for them."""
+        inside, stayed = patch.place[folds] >= 0, np.zeros(len(self.errors), bool)
+        width = len(patch.points)
+        for kind in (folds,) if inside.all() else (folds[inside], folds[~inside]):
+            for part in panels(len(kind), width, max(CACHED_PANEL, FEWEST_FOLDS * width)):
+                batch = kind[part]
+                out = way(batch, self.shrink[batch])
+                stayed[batch] = ~out.escaped
+                self._improve(batch, out.predictions, out.errors)
+                row = min(int(batch.searchsorted(self.last)), len(batch) - 1)
+                if self._lacks_last() and batch[row] == self.last:
+                    self._keep_last(patch, out, row, way == patch.refit)
+        self._close()
+        return self.open[stayed[self.open]]
+
+    def _lacks_last(self) -> bool:
+        return self.last != NOBODY and self.last_a is None
+
+    def _improve(self, folds: Indices, predictions: Array, errors: Array) -> None:
+        better = errors < self.errors[folds]
+        if not better.all():
+            folds, predictions, errors = folds[better], predictions[better], errors[better]
+        self.predictions[folds], self.errors[folds] = predictions, errors
+
+    def _keep_last(self, patch: PatchSolver, out: Outcome, row: int, refitted: bool) -> None:
+        full, last, distance = patch.full, self.last, out.distances[row]
+        near = distance <= max(AS_NEAR * patch.distance, TOLERANCE / patch.gram.largest_root)
+        if near or (refitted and out.errors[row] <= tolerance(full.p)):
+            self.last_a, shrink = full.a.copy(), self.shrink[last]
+            self.last_a[last] = min(
+                max(full.a[last], shrink * full.lines.low[last]), shrink * full.lines.high[last]
+            )
+            self.last_a[patch.points] = out.a[row]
+
+    def _close(self) -> None:
+        is_open = self.errors[self.open] > TOLERANCE
+        if is_open.any():
+            is_open = self.errors[self.open] > settled_tolerance(self.predictions, self.errors)
+        self.open = self.open[is_open | (self.open == self.last) if self._lacks_last() else is_open]

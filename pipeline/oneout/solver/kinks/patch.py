@@ -1,0 +1,138 @@
+"""Folds on a patch: the points so near a kink that a fold can move them to another side.
+
+A fold moves the predictions by about 1/n, so the patch need not grow with the sample.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from oneout.arrays import Array, Indices
+from oneout.solver.grams.base import Gram
+from oneout.solver.kinks import tableau
+from oneout.solver.kinks.fitting import Fitter, Solved, nearest
+from oneout.solver.kinks.folds import Batch, Outcome, Patch, Screen
+from oneout.solver.kinks.refits import refit
+from oneout.solver.linalg import outer
+from oneout.solver.precision import ROUNDING, TOLERANCE
+
+CURVED = 0.5  # the screen's curvature, as a share of the loss's own when averaged over the inner patch
+STIFFEST = 1e9  # Σ curvature·K(x, x). The response's diagonal then keeps about six digits,
+ALLOWANCE = 1.001  # and this factor on it covers the rest.
+TINY = 1e-300  # stands for zero in a denominator
+NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
+
+
+def _screened(solved: Solved, gram: Gram, size: int) -> tuple[Indices, Screen]:
+    """About `size` points, the free ones first, and Lemma 7.4's numbers for all others."""
+    fit, free = solved.fit, solved.free
+    width, slack = fit.lines.high - fit.lines.low, fit.lines.slack(fit.p)
+    inner = np.union1d(free, _least(slack / (fit.root + TINY), fit.rounding / (fit.root + TINY), size // 2))
+    curvature = np.zeros(len(gram))
+    curvature[inner] = CURVED * width[inner] / (2 * max(slack[inner].max(), fit.rounding[inner].max(), TINY))
+    curvature *= STIFFEST / max(float(curvature @ gram.diagonal), STIFFEST)
+    response = np.maximum(gram.response(curvature).diagonal, gram.diagonal / (1 + STIFFEST))
+    reach = np.sqrt(ALLOWANCE * response) + TINY
+    # A coefficient that is not at its proper corner has no slack, wherever its prediction lies.
+    violation = fit.lines.violation(fit.a, fit.p)
+    radius = (
+        np.where(violation > 0, -violation, slack * (fit.lines.room(fit.a) == 0)) - fit.rounding
+    ) / reach
+    radius[inner] = math.inf
+    others = np.setdiff1d(np.union1d(inner, _least(radius, fit.rounding / reach, size // 2)), free)
+    points = np.concatenate([free, others])
+    radius[points], width[points] = math.inf, 0
+    stretch = float((fit.root / reach)[width > 0].max(initial=0))
+    return points, Screen(curvature[points], float(radius.min()), float(width @ reach), stretch)
+
+
+def _least(values: Array, rounding: Array, count: int) -> Indices:
+    """The points with the least values. Of very many that tie up to rounding, an even spread."""
+    tied = np.flatnonzero(values <= rounding)
+    return tied[:: len(tied) // count] if len(tied) > 2 * count else nearest(values, count)
+
+
+class PatchSolver:
+    """Solves folds on about `size` points, or on all."""
+
+    def __init__(self, fitter: Fitter, solved: Solved, size: int) -> None:
+        assert solved.span is not None
+        self.fitter, self.gram, self.full, self.span = fitter, fitter.gram, solved.fit, solved.span
+        self.distance = solved.bound.distance
+        self.size, count = len(solved.free), len(fitter.gram)
+        if size < count:
+            self.points, screen = _screened(solved, self.gram, size)
+        else:
+            bound = np.ones(count, bool)
+            bound[solved.free] = False
+            self.points, screen = np.concatenate([solved.free, bound.nonzero()[0]]), NO_SCREEN
+        self.patch = Patch(
+            solved.fit.take(self.points), solved.drift, screen, ROUNDING + self.gram.truncation, TOLERANCE
+        )
+        self.place = np.full(count, -1)
+        self.place[self.points] = np.arange(len(self.points))
+
+    def _batch(self, folds: Indices, shrink: Array) -> Batch:
+        full, place = self.full, self.place[folds]
+        if members := bool(place[0] >= 0):
+            outside = np.zeros(len(folds))
+        else:
+            a, place = full.a[folds], np.arange(len(folds))
+            outside = a.clip(shrink * full.lines.low[folds], shrink * full.lines.high[folds]) - a
+        return Batch(members, place, shrink, outside, full.root[folds], full.p[folds], full.rounding[folds])
+
+    @cached_property
+    def _matrix(self) -> Array:
+        return self.gram.block(self.points)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return self.fitter.rows(self.points, self.points) if self.fitter.rank else self._matrix
+
+    def _solved(self, rows: Array, transposed: bool) -> Array:
+        """rows·R⁻¹, or rows·R⁻ᵀ"""
+        return blas.dtrsm(1.0, self.span.triangle.T, rows.T, lower=True, trans_a=transposed).T
+
+    @cached_property
+    def _half(self) -> Array:
+        """G_NF·R⁻¹, where N are the points that are not free."""
+        return self._solved(self._matrix[self.size :, : self.size], False)
+
+    @cached_property
+    def _tableau(self) -> tableau.Tableau:
+        size, matrix = self.size, self._matrix
+        if not size:
+            return tableau.Tableau(matrix, matrix, 0, 0.0)
+        swept = np.empty(matrix.shape)
+        swept[:size, :size] = lapack.dpotri(self.span.triangle.T, lower=True)[0].T
+        swept[size:, :size] = self._solved(self._half, True)
+        np.subtract(matrix[size:, size:], outer(self._half), out=swept[size:, size:])
+        return tableau.Tableau(matrix, swept, size, tableau.assemble(swept, size))
+
+    def _columns(self, rows: Array) -> Array:
+        """The columns of the tableau for points outside the patch, from their rows of G."""
+        if not (size := self.size):
+            return rows
+        half = self._solved(rows[:, :size], False)
+        return np.hstack([self._solved(half, True), rows[:, size:] - half @ self._half.T])
+
+    def follow(self, folds: Indices, shrink: Array) -> Outcome:
+        """By the tableau. The folds are all members of the patch, or none is."""
+        batch, table, fit = self._batch(folds, shrink), self._tableau, self.patch.fit
+        rows = table.matrix if batch.members else self.gram.block(folds, self.points)
+        out = Outcome.empty(len(folds), len(self.points))
+        shape = out.a.shape
+        paths = tableau.Paths(np.empty(shape, bool), np.empty(shape), np.empty(shape), np.empty(len(folds)))
+        tableau.follow(fit, table, batch, table.swept if batch.members else self._columns(rows), out.a, paths)
+        moves = (out.a[:, : self.size] - fit.a[: self.size]) @ table.matrix[: self.size]
+        tableau.certify(self.patch, table, batch, rows, paths, moves, out)
+        return out
+
+    def refit(self, folds: Indices, shrink: Array) -> Outcome:
+        """By the active set. The folds are all members of the patch, or none is."""
+        batch, out = self._batch(folds, shrink), Outcome.empty(len(folds), len(self.points))
+        own_rows = self._rows if batch.members else self.fitter.rows(folds, self.points)
+        refit(self.patch, self._rows, self.span._replace(free=np.arange(self.size)), batch, own_rows, out)
+        return out

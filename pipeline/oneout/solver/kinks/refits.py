@@ -1,0 +1,123 @@
+"""Folds by the active set, each from the full fit. Slower than the tableau, but backward stable."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.solver.compiled import compiled, inner
+from oneout.solver.kinks import bounds, own_row
+from oneout.solver.kinks.active_set import Iterate, Problem, optimise
+from oneout.solver.kinks.bounds import Candidate
+from oneout.solver.kinks.folds import Batch, Outcome, Patch, route, screened_norm
+from oneout.solver.kinks.polyline import Polylines
+from oneout.solver.kinks.span import Span, backward, copy, project, remove
+from oneout.solver.precision import ROUNDING
+from oneout.solver.vectors import add_scaled, assign, dot
+
+
+class Fold(NamedTuple):
+    """A refit, before it is certified."""
+
+    candidate: Candidate
+    drift: float
+    moved: float  # from the full fit, in the screen's norm
+    aim: float  # for the error of its own prediction, besides rounding
+
+
+@inner
+def _sharpest(
+    patch: Patch, rows: Array, span: Span, size: int, fold: Fold, row: Array, own_root: float
+) -> tuple[float, float]:
+    """Bounds on |f(x_k) − f*(x_k)| and on ‖f − f*‖. The dearer ones are tried only until the aim is met."""
+    candidate, drift, moved, aim = fold
+    rank, free = span.basis.shape[1], bounds.free_points(candidate, span.free[:size])
+    plain = way = route(candidate, patch.screen, moved, drift, 0.0, np.zeros(len(rows)))
+    column = np.empty(size)
+    project(span, size, row, own_root**2, column, np.empty(rank))
+    weights = column.copy()
+    backward(span.triangle, size, weights)
+    parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights)
+    error = min(plain.bound.distance * own_root, own_row.error(patch, candidate, drift, free, parts, plain))
+    if error > aim:
+        correction, shift = bounds.corrected(candidate, free, rows, span, patch.precision - ROUNDING)
+        sharp = route(candidate, patch.screen, moved, drift, correction, shift)
+        way = sharp if sharp.bound.distance < plain.bound.distance else plain
+        error = min(
+            error, way.bound.distance * own_root, own_row.error(patch, candidate, drift, free, parts, sharp)
+        )
+    if aim < error < math.inf:
+        weights = own_row.damped_weights(span.triangle, column, free, way.bound)
+        parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights)
+        error = min(error, own_row.error(patch, candidate, drift, free, parts, way))
+    return error, way.bound.distance
+
+
+@compiled
+def refit(patch: Patch, rows: Array, start: Span, batch: Batch, own_rows: Array, out: Outcome) -> None:
+    """Solve each fold of the batch on the patch, and certify it by Lemmas 7.1 to 7.4.
+
+    rows: Φ (m, r), or without features G (m, m);  own_rows: the same for each of `batch.row`
+    start: the full fit's free points
+    """
+    fit, screen, truncation = patch.fit, patch.screen, patch.precision - ROUNDING
+    root, count, rank = fit.root, len(fit.a), start.basis.shape[1]
+    capacity = min(count, rank) if rank else count
+    span = Span(np.empty(capacity, np.intp), np.empty((capacity, capacity)), np.empty((capacity, rank)))
+    lines = Polylines(fit.lines.y, fit.lines.low.copy(), fit.lines.high.copy(), fit.lines.epsilon)
+    problem = Problem(lines, rows, root * root, fit.a, fit.p.copy(), fit.rounding.copy())
+    move, p, rounding, change = np.empty(rank), np.empty(count), np.empty(count), np.empty(count)
+    for fold, k in enumerate(batch.row):
+        a, row, outside, own_root = out.a[fold], own_rows[k], batch.outside[fold], batch.root[fold]
+        assign(a, fit.a)
+        size, own_change = copy(span, start), outside
+        if batch.members:
+            lines.low[k], lines.high[k] = (
+                batch.shrink[fold] * lines.low[k],
+                batch.shrink[fold] * lines.high[k],
+            )
+            a[k] = min(max(a[k], lines.low[k]), lines.high[k])
+            own_change = a[k] - fit.a[k]
+            if k < size and own_change != 0:
+                size = remove(span, size, k)
+        for j in range(rank):
+            move[j] = own_change * row[j]
+        for i in range(0 if rank else count):
+            problem.p[i] = fit.p[i] + outside * row[i]
+            problem.rounding[i] = fit.rounding[i] + ROUNDING * abs(outside * row[i])
+        size = optimise(problem, Iterate(a, move, p, rounding), span, size)
+
+        total = abs(outside) * own_root
+        for i in range(count):
+            change[i] = a[i] - fit.a[i]
+            total += abs(change[i]) * root[i]
+        if rank:
+            own_move, norm_squared = dot(move, row), dot(move, move)
+            noise, unsummed = ROUNDING * math.sqrt(norm_squared) + truncation * total, move.copy()
+            add_scaled(unsummed, -outside, row)
+            for i in range(count):
+                if change[i] != 0:
+                    add_scaled(unsummed, -change[i], rows[i])
+            drift = patch.drift + math.sqrt(dot(unsummed, unsummed)) + ROUNDING * total
+        else:
+            own_move, noise, drift = (
+                dot(change, row) + outside * own_root**2,
+                patch.precision * total,
+                patch.drift,
+            )
+            norm_squared = outside * own_move + noise * total
+            for i in range(count):
+                norm_squared += change[i] * (p[i] - fit.p[i]) + abs(change[i]) * rounding[i]
+        for i in range(count):
+            change[i] = abs(p[i] - fit.p[i]) + ROUNDING * abs(p[i])
+            rounding[i] += truncation * total * root[i]
+        moved = screened_norm(screen, norm_squared, change, root, noise)
+
+        own_rounding = rounding[k] if batch.members else batch.rounding[fold] + noise * own_root
+        solved = Fold(Candidate(lines, root, a, p, rounding), drift, moved, patch.aim - own_rounding)
+        error, out.distances[fold] = _sharpest(patch, rows, span, size, solved, row, own_root)
+        out.predictions[fold] = p[k] if batch.members else batch.p[fold] + own_move
+        out.errors[fold], out.escaped[fold] = error + own_rounding, moved > screen.radius
+        if batch.members:
+            lines.low[k], lines.high[k] = fit.lines.low[k], fit.lines.high[k]

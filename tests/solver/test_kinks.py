@@ -1,0 +1,155 @@
+"""Piecewise linear losses: every way to a fold, against fits in 70 digits."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import oneout
+from oneout.model import kernels
+from oneout.model.losses import make_loss
+from oneout.solver import Design
+from oneout.solver.curve import curve_of
+from oneout.solver.kinks import fitting
+from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.methods.pivoting import Pivoting
+from oneout.solver.training import Training
+from solver.exact_kinks import ExactKinks
+from solver.samples import draw, fitted, name_of
+
+HINGE, ABSOLUTE, TUBE = make_loss("hinge"), make_loss("absolute"), make_loss("epsilon_insensitive", 1, 0.2)
+each_loss = pytest.mark.parametrize("loss", [HINGE, ABSOLUTE, TUBE], ids=name_of)
+
+
+def pivoting(design, y, loss, weight):
+    return Pivoting(Training(design, y, curve_of(loss), [weight]), weight)
+
+
+def checked(kernel, x, y, loss, weight, folds=4):
+    """This method alone certifies all folds, and its bounds hold. Returns the largest error/bound."""
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, weight)
+    full, (predictions, errors, last_alpha) = method.fit(), method.folds(np.arange(len(y)))
+    assert errors.max() <= 1e-6 * max(1, np.abs(predictions).max())
+    features = kernel.features(x)
+    exact = ExactKinks(y, loss, weight, kernel(x, x) if features is None else None, features)
+    start, support = exact.fit(full.alpha)[0], np.flatnonzero(full.alpha)
+    chosen = [*support[: folds - 1], support[errors[support].argmax()]]
+    shares = [exact.miss(start, predictions[k], k) / errors[k] for k in chosen]
+    assert max(shares) <= 1
+    if np.abs(kernel.diagonal(x)).max() * weight < 1e5:  # beyond that, G·α cancels in float64
+        last = exact.fit(last_alpha, len(y) - 1)[1].astype(float)
+        np.testing.assert_allclose(kernel(x[:50], x) @ last_alpha, last[:50], rtol=1e-6, atol=1e-6)
+    return max(shares)
+
+
+def labels(rng, truth):
+    return np.where(rng.random(len(truth)) < expit(2 * truth), 1.0, -1.0)
+
+
+@each_loss
+@pytest.mark.parametrize("problem", ["smooth spline", "gaussian line", "heavy tails", "few atoms", "lattice"])
+@pytest.mark.parametrize("weight", [1.0, 1000.0])
+def test_small_samples(loss, problem, weight):
+    checked(*draw(problem, 30, loss), loss, weight)
+
+
+@each_loss
+def test_the_bounds_are_within_a_hundred_times_the_errors(loss):
+    assert checked(*draw("gaussian line", 30, loss), loss, 1.0, folds=30) > 0.01
+
+
+@each_loss
+def test_features_in_their_own_units(loss):
+    rng = np.random.default_rng(0)
+    x = rng.normal(3, 1, (80, 4)) * [4000, 50, 1, 0.01]
+    truth = (x[:, 0] / 4000 - x[:, 2]) / 2
+    y = labels(rng, truth) if loss is HINGE else truth + rng.normal(size=80) / 2
+    checked(kernels.Linear(), x, y, loss, 1000.0)
+
+
+@pytest.mark.parametrize(("smoothness", "weight", "seed"), [(3, 100.0, 0), (3, 1000.0, 1), (2, 100.0, 2)])
+def test_hinge_on_smooth_splines_at_large_weights(smoothness, weight, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((160, 1))
+    checked(kernels.PeriodicSpline(smoothness), x, labels(rng, np.cos(2 * np.pi * x[:, 0])), HINGE, weight, 2)
+
+
+@pytest.mark.parametrize(("n", "weight"), [(48, 100.0), (120, 1000.0)])
+def test_hinge_where_a_constant_is_nearly_best(n, weight):
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-1, 1, (n, 1))
+    checked(kernels.ExponentialKernel(), x, labels(rng, np.exp(x[:, 0] - 0.5)), HINGE, weight, 2)
+
+
+def test_hinge_where_thousands_tie_needs_no_pivots(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (6000, 1))
+    monkeypatch.delattr(PatchSolver, "follow")
+    fit = fitted(Design.from_kernel(kernels.ExponentialKernel(), x), labels(rng, np.ones(6000)), HINGE, 0.1)
+    assert np.all(np.abs(fit.loo_predictions - 1) <= fit.certificate)
+    np.testing.assert_allclose(np.exp(x[:20] * x.T) @ fit.last_fold_alpha, 1, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [kernels.Matern(0.5), kernels.PeriodicSpline(2), kernels.Gaussian(0.3)],
+    ids=lambda k: type(k).__name__,
+)
+def test_targets_without_noise(kernel):
+    x = np.random.default_rng(0).random((24, 1))
+    checked(kernel, x, np.cos(2 * np.pi * x[:, 0]), ABSOLUTE, 1000.0, 2)
+
+
+@each_loss
+def test_a_large_sample_on_patches(loss):
+    checked(*draw("heavy tails", 1500, loss), loss, 0.3, 3)
+
+
+@each_loss
+@pytest.mark.parametrize("problem", ["gaussian line", "rough spline", "heavy tails"])
+def test_patches_give_what_the_whole_sample_gives(loss, problem, monkeypatch):
+    kernel, x, y = draw(problem, 2100, loss)
+    x[-300:], y[-300:] = x[:300] if problem != "rough spline" else x[-300:], y[:300]  # some points repeat
+    large = fitted(Design.from_kernel(kernel, x), y, loss, 0.05)
+    monkeypatch.setattr(fitting, "WHOLE", len(y))
+    whole = fitted(Design.from_gram(kernel(x, x)), y, loss, 0.05)
+    apart = np.abs(large.loo_predictions - whole.loo_predictions)
+    assert np.all(apart <= large.certificate + whole.certificate)
+    np.testing.assert_allclose(
+        kernel(x[:50], x) @ (large.last_fold_alpha - whole.last_fold_alpha), 0, atol=1e-6
+    )
+
+
+@each_loss
+@pytest.mark.parametrize("way", ["follow", "refit"])
+@pytest.mark.parametrize("problem", ["heavy tails", "smooth spline"])
+def test_a_patch_that_is_too_small_says_so(loss, way, problem):
+    """Lemma 7.4. Some folds move points outside the patch across their kinks, and are wrong."""
+    kernel, x, y = draw(problem, 300, loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, 0.1)
+    right = method.folds(np.arange(300))
+    patch = PatchSolver(method.fitter, method.first, 2)
+    folds = np.flatnonzero((method.first.fit.a != 0) & (patch.place < 0))
+    out = getattr(patch, way)(folds, np.zeros(len(folds)))
+    wrong = np.abs(out.predictions - right.predictions[folds])
+    assert np.all(wrong <= out.errors + right.errors[folds])
+    assert wrong.max() > 1e-5
+    assert out.escaped[wrong > 1e-9].all()
+
+
+REFUSED = json.loads((Path(__file__).parent / "refused_kinks.json").read_text())
+KERNELS = {
+    "linear": kernels.Linear(),
+    "exponential": kernels.ExponentialKernel(),
+    "gaussian": kernels.Gaussian(1.0),
+    "spline3": kernels.PeriodicSpline(3),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED, ids=lambda case: case["name"])
+def test_ill_conditioned_fits_that_float64_determines(case):
+    x, expected = np.reshape(case["x"], (len(case["y"]), -1)), np.array(case["loo_predictions"])
+    fit = oneout.leave_one_out(KERNELS[case["kernel"]](x, x), case["y"], loss=case["loss"], c_n=case["c_n"])
+    np.testing.assert_allclose(fit.loo_predictions, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
