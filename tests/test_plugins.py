@@ -66,6 +66,10 @@ class FrozenNoise(Line):
         x = streams.inputs.random(n)
         return x, x + np.random.randn(n)
 
+class Binary(Line):
+    def sample(self, n, streams):
+        return streams.inputs.random(n), streams.labels.integers(2, size=n)
+
 class RandomLine(Line):
     def __init__(self, n, share=0.5):
         self.dimension = round(share * n)
@@ -151,6 +155,7 @@ def test_a_faulty_loss_gets_no_certificate(task, value, derivative, cause):
         ("atoms", "{}:Linex", "no faster than a power"),
         ("{}:Unseeded", "squared", "two different samples"),
         ("{}:Frozen", "squared", "the same sample"),
+        ("{}:Binary", "hinge", r"return 2\*y - 1"),
         ("{}:FrozenNoise", "squared", "fixed seed"),
         ("{}:RandomPopulation", "squared", "remove `population`"),
     ],

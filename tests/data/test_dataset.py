@@ -56,6 +56,7 @@ def test_arrays_give_the_numbers_of_a_file_and_the_folder_keeps_them(run, client
         (np.asfortranarray(X, dtype="f4"), Y[:, None].astype(bool)),
         (pd.DataFrame(X).astype("Int64"), pd.Series(Y, index=range(12, 0, -1), dtype="category")),
         (scipy.sparse.csr_matrix(X), pd.DataFrame({"y": Y})),
+        (X.astype(str), Y.astype(str)),
         (xr.DataArray(X), np.ma.array(Y)),
     ],
 )
@@ -95,6 +96,7 @@ def test_missing_values_can_be_dropped():
         ({"x": pd.DataFrame({"a": Y, "town": "Ulm"})}, "problem.x: column 'town' is not numeric"),
         ({"x": np.where(Y, np.inf, 1)}, "problem.x: row 1 (from 0) is infinite"),
         ({"x": np.ma.array(Y, mask=Y)}, "problem.x: row 1 (from 0) has a missing value"),
+        ({"x": X * 1e-200}, "its variance is beyond float64"),
         ({"y": X}, "problem.y: has shape (12, 2)"),
         ({"y": np.arange(12) % 3}, "Set problem.positive"),
         ({"x": None, "y": None, "path": pd.DataFrame(X), "target": 1}, "data in memory go in problem.x"),

@@ -8,8 +8,12 @@ import pytest
 from oneout.problems import Custom, Streams
 
 
+def custom(sample, **members):
+    return Custom(source=SimpleNamespace(kernel=lambda a, b: a @ b.T, sample=sample, **members))
+
+
 def check(sample):
-    Custom(source=SimpleNamespace(kernel=lambda a, b: a @ b.T, sample=sample)).check("regression")
+    custom(sample).check("regression")
 
 
 def seeded_globally(seed):
@@ -73,6 +77,25 @@ def test_labels_from_a_fixed_seed_are_refused_though_the_noise_is_sound():
 
     with pytest.raises(ValueError, match="same noise"):
         check(sample)
+
+
+def test_outputs_may_be_a_column_of_a_buffer_that_is_used_again():
+    buffer = np.empty((5, 1))
+    problem = custom(lambda n, streams: (streams.inputs.random(out=buffer), buffer))
+    first, second = (problem.sample(5, Streams.of(0, 5, draw)) for draw in range(2))
+    assert first.y["regression"].tolist() == first.x[:, 0].tolist() != second.x[:, 0].tolist()
+
+
+def test_a_sampler_that_fails_its_trial_gets_a_notice():
+    problem = custom(lambda n, streams: streams.inputs.random(n))
+    problem.check("regression")
+    assert "must return (x, y)" in problem.notices[0]
+
+
+@pytest.mark.parametrize("weights", [[1, 1, 1], [2, -1], [0, 0], [1, np.nan]])
+def test_a_population_needs_sound_weights(weights):
+    with pytest.raises(ValueError, match="a weight of 0 or more for each row"):
+        _ = custom(None, population=lambda: (weights, [0, 1], [0, 1])).law
 
 
 def test_the_streams_are_the_documented_ones():

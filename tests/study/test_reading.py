@@ -132,6 +132,23 @@ def test_a_markdown_fence_is_named(load):
         load(f"Here it is:\n```toml\n{CLEAN}```\n")
 
 
+@pytest.mark.parametrize(
+    ("reference", "source", "message"),
+    [
+        ("p.py:f", "x = 1\ny = z", "cannot load p.py, line 2: NameError"),
+        ("p.py:f", "import my_helpers", "but not the files beside it"),
+        ("p.py:f", "raise SystemExit(2)", "line 1: SystemExit"),
+        ("p:f", "", "with its ending"),
+        ("p.ipynb:f", "", "%%writefile"),
+        ("https://example.org/p.py:f", "", "Download the file"),
+    ],
+)
+def test_a_plug_in_that_does_not_load_says_why(load, tmp_path, reference, source, message):
+    (tmp_path / "p.py").write_text(source)
+    with pytest.raises(Refused, match=f"problem.name: .*{message}"):
+        load(CLEAN.replace("periodic_spline", reference))
+
+
 class Mine:
     pass
 

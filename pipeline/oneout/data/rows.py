@@ -19,6 +19,7 @@ Positive = str | float | bool | None
 # number saved with 15 digits, is off by a few dozen units in the last place.
 ROUNDING = 64 * float(np.finfo(float).eps)
 SINGLE_ROUNDING = 8 * float(np.finfo(np.float32).eps)  # the same in float32, but real data can vary as little
+WIDEST = 1e154  # the range of a column whose square still is a float64
 
 TRUTH = {True: ("true", "yes", "t", "y"), False: ("false", "no", "f", "n")}
 
@@ -46,7 +47,13 @@ class Observations:
 
     def standardized(self) -> Array:
         """Each column with mean 0 and variance 1; or zero, if it is constant up to rounding."""
-        varies = (np.ptp(self.x, axis=0) > 0) & ~self.vary_by_rounding
+        spread = np.ptp(self.x, axis=0)
+        varies = (spread > 0) & ~self.vary_by_rounding
+        for j in np.flatnonzero(varies & ((spread > WIDEST) | (spread < 1 / WIDEST))):
+            raise Refused(
+                f"The feature {self.features[j]!r} has a range of {spread[j]:.2g}, so its variance is beyond "
+                "float64. Rescale it, or take its logarithm."
+            )
         return varies * (self.x - self.x.mean(axis=0)) / np.where(varies, self.x.std(axis=0), 1)
 
     def scaling_notices(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.errors import NotApplicable
+from oneout.errors import NotApplicable, describe
 from oneout.model.kernels import FromFunction, Kernel
 from oneout.model.losses import Loss, Task
 from oneout.problems import trials
@@ -23,9 +23,14 @@ TEST_SAMPLE = 8192
 T = TypeVar("T")
 
 
+def _outputs(values: Any) -> Array:
+    outputs = np.array(values, dtype=float)
+    return outputs[:, 0] if outputs.shape[1:] == (1,) else outputs
+
+
 def _as_sample(x: Any, y: Any, labels: Any = None) -> Sample:
-    x, y = np.asarray(x, dtype=float), np.asarray(y, dtype=float)
-    labels = y if labels is None else np.asarray(labels, dtype=float)
+    x, y = np.array(x, dtype=float), _outputs(y)  # copies, since a sampler may fill one buffer again
+    labels = y if labels is None else _outputs(labels)
     if x.ndim not in (1, 2) or y.shape != x.shape[:1] or labels.shape != y.shape:
         raise ValueError(f"the problem gave inputs of shape {x.shape} and outputs of shape {y.shape}")
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
@@ -62,6 +67,11 @@ class Custom(Finite):
         for method in ("kernel", "sample"):
             if not callable(getattr(self.source, method, None)):
                 raise ValueError(f"the object that the factory returns needs a method `{method}`")
+        if isinstance(self._trial, Sample) and task not in self._trial.y:
+            raise ValueError(
+                "a classification loss needs labels of -1 and +1, as y or as the third array that `sample` "
+                "returns; for labels of 0 and 1, return 2*y - 1"
+            )
         if self._stream_fault:
             raise ValueError(f"{self._stream_fault}; `sample` must take all its randomness from `streams`")
         if self.knows_population and not self.independent:
@@ -75,12 +85,22 @@ class Custom(Finite):
         return self._tried(trials.stream_fault)
 
     @cached_property
-    def _has_random_target(self) -> bool:
-        return bool(self._tried(trials.has_random_target))
+    def _trial(self) -> Sample | str:
+        """A small sample, or why there is none."""
+        try:
+            return self.sample(trials.TRIAL_SIZE, Streams.of(0, trials.TRIAL_SIZE, 0))
+        except Exception as error:
+            return describe(error)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        if isinstance(self._trial, Sample):
+            return ()
+        return (f"The plug-in's `sample` failed on a trial of {trials.TRIAL_SIZE} points: {self._trial}",)
 
     @property
     def independent(self) -> bool:
-        return not self._has_random_target
+        return not isinstance(self._trial, Sample) or self._trial.streams is None
 
     @cached_property
     def fingerprint(self) -> list[list[float]] | None:
@@ -96,7 +116,12 @@ class Custom(Finite):
         if not self.knows_population:
             raise NotApplicable("the problem does not supply its population")
         weights, *rows = self.source.population()
-        return law_of(_as_sample(*rows), np.asarray(weights, dtype=float))
+        sample, weights = _as_sample(*rows), _outputs(weights)
+        if weights.shape != (len(sample.x),) or weights.min() < 0 or not 0 < weights.sum() < math.inf:
+            raise ValueError(
+                "`population` must return (weights, x, y), with a weight of 0 or more for each row"
+            )
+        return law_of(sample, weights)
 
     def test_law(self, sample: Sample, streams: Callable[[], Streams]) -> Law:
         if self.knows_population:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from numbers import Number
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -151,9 +151,7 @@ class TargetArray(_ArrayData):
         if cells.shape[1:] not in ((), (1,)) or cells.ndim == 0:
             raise ValueError(f"has shape {cells.shape}; give one value for each row of problem.x")
         cells = cells.ravel()
-        if cells.dtype != object or all(
-            cell is None or isinstance(cell, Number | np.bool_) for cell in cells
-        ):
+        with suppress(TypeError, ValueError):  # as in a file, numbers written as text are numbers
             return _floats(cells)
         names = (
             "" if cell is None else cell.decode() if isinstance(cell, bytes) else str(cell) for cell in cells

@@ -106,11 +106,6 @@ def _has_fixed_noise(sample: Sampler) -> bool:
     )
 
 
-def has_random_target(sample: Sampler) -> bool:
-    sample(TRIAL_SIZE, streams := _streams(0))
-    return streams.problem_was_used
-
-
 class _Recorder(np.random.Generator):
     """A generator that notes the calls of its rejection samplers."""
 

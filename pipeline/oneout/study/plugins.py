@@ -5,9 +5,10 @@ import sys
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 
-from oneout.errors import suggest
+from oneout.errors import describe, suggest
 from oneout.files import Attachment, Plugin
 from oneout.study.keys import MAX_FILE_BYTES
 
@@ -44,6 +45,8 @@ class Files:
 
     def _read(self, path: str, limit: int) -> Attachment:
         found = self.base / Path(path).expanduser()
+        if "://" in path and not found.exists():
+            raise ValueError(f"{path!r} is an address. Download the file, and give its path")
         if not found.exists():  # a study written on Windows
             found = self.base / Path(path.replace("\\", "/")).expanduser()
         return Attachment(found.name, read_limited(found, limit))
@@ -63,6 +66,8 @@ class Files:
             file = self._read(where, MAX_FILE_BYTES)
             self.attachments[file.stored_as] = file
             module, stored_in = _load(where, file), file.stored_as
+        elif where.endswith(".ipynb"):
+            raise ValueError(f"{where} is a notebook. {put_in_a_file(name)}")
         else:
             module, stored_in = _load(where, None), where
             source = getattr(module, "__file__", "") or ""
@@ -82,8 +87,19 @@ class Files:
 def _load(where: str, file: Attachment | None) -> ModuleType:
     try:
         return _execute(file) if file else importlib.import_module(where)
-    except Exception as error:
-        raise ValueError(f"cannot load {where}: {type(error).__name__}: {error}") from error
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in extract_tb(error.__traceback__) if file and frame.filename == file.name
+        ]
+        place = f"{where}, line {lines[-1]}" if lines else where
+        hint = ""
+        if isinstance(error, ModuleNotFoundError):
+            hint = (
+                ". A plug-in can import installed packages, but not the files beside it"
+                if file
+                else '. Name a file with its ending, as in "mine.py:name"'
+            )
+        raise ValueError(f"cannot load {place}: {describe(error)}{hint}") from error
 
 
 @cache
