@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -44,8 +45,9 @@ class Steps(Synthetic):
     def truth(self, x):
         return x[:, 0] * (1 if self.slope == "going_up" else -1)
 
-    def quadrature(self, size):
-        return np.arange(1.0, self.steps + 1)[:, None], np.ones(self.steps)
+    @cached_property
+    def law(self):
+        return self.law_at(np.arange(1.0, self.steps + 1)[:, None], np.ones(self.steps))
 
 
 @dataclass(frozen=True)
