@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from oneout.store import format_1, format_2
-from oneout.store.parts import Damaged, Entry, Moved, Part
+from oneout.store.parts import GONE, Damaged, Entry, Moved, Part
 
 MARK = "packed"  # a packer replaces this file after it has shelved a pack, and before it removes a source
 _NAME = re.compile(rf"[0-9a-f]{{16}}-[0-9a-f]{{16}}({re.escape(format_2.SUFFIX)})?")
@@ -38,9 +38,12 @@ def is_format_1(path: Path) -> bool:
 
 def stored_bytes(path: Path) -> int:
     """0 for a part that has gone."""
-    with suppress(FileNotFoundError):
+    try:
         return sum(file.stat().st_size for file in (path.iterdir() if is_format_1(path) else [path]))
-    return 0
+    except OSError as error:
+        if error.errno not in GONE:
+            raise
+        return 0
 
 
 class Opener:
