@@ -2,27 +2,31 @@
 
 import json
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from timeit import timeit
+from timeit import repeat, timeit
 from unittest.mock import patch
 
 import numpy as np
 import psutil
 import tomli_w
 from joblib import Parallel, delayed
+from release import environment
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from oneout import measure
+import oneout
+from oneout.experiment.estimators import penalised
+from oneout.experiment.training import TrainingSet
 from oneout.layout import POPULATION
-from oneout.measure import TestedDraw
 from oneout.solver import Design
 from oneout.study import load_study, shipped_studies
 from oneout.sweep.tasks import DrawTask, FactsTask, Known
@@ -44,6 +48,7 @@ def three_losses(n, draws):
 @dataclass
 class Run:
     seconds: float  # from the command's start to its end
+    cpu_seconds: float  # of all its processes
     driver_mb: float
     worker_mb: float
     record: dict  # the last entry of provenance.json
@@ -53,15 +58,21 @@ def peak_mb(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
-def run(source, out=None, workers=2):
+def children_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def run(source, out=None, workers=2, released=False):
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(source, dict):
             (path := Path(scratch, "bench.toml")).write_text(tomli_w.dumps(source))
             source = path
         out = Path(out or Path(scratch, "run"))
         command = [*ONEOUT, "run", str(source), "--out", str(out), "--workers", str(workers)]
-        started, driver, worker = time.perf_counter(), 0.0, 0.0
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment(released)}
+        started, used, driver, worker = time.perf_counter(), children_seconds(), 0.0, 0.0
+        with subprocess.Popen(command, **quiet) as process:
             while process.poll() is None:
                 with suppress(OSError, TypeError, psutil.Error):  # a process that has just ended
                     driver = max(driver, peak_mb(process.pid))
@@ -70,7 +81,7 @@ def run(source, out=None, workers=2):
         if process.returncode:
             raise SystemExit(f"{command} ended with status {process.returncode}")
         record = json.loads((out / "provenance.json").read_text())["runs"][-1]
-        return Run(time.perf_counter() - started, driver, worker, record)
+        return Run(time.perf_counter() - started, children_seconds() - used, driver, worker, record)
 
 
 def users_draw(n, seed):
@@ -104,6 +115,16 @@ def against_a_script():
     print(f"Draws of all n a second: {ours:.1f} against the script's {theirs:.2f}, or {ours / theirs:.0f}×")
 
 
+def against_the_release():
+    for released in (True, False):  # compile
+        run(three_losses(SIZES, 1), released=released)
+    release, now = (run(three_losses(SIZES, 1000), released=released) for released in (True, False))
+    print(
+        f"The standard sweep takes {now.seconds:.0f} s: {release.seconds / now.seconds:.2f}× as fast as the "
+        f"release, and {release.cpu_seconds / now.cpu_seconds:.2f}× in processor time"
+    )
+
+
 def scaling():
     for sizes, draws in ((SIZES, 2000), ([16], 160_000)):
         two, one = (run(three_losses(sizes, draws), workers=workers) for workers in (2, 1))
@@ -122,9 +143,9 @@ def stopwatch(*functions):
     spent = []
 
     def timed(function):
-        def call(*arguments):
+        def call(*arguments, **options):
             started = time.perf_counter()
-            result = function(*arguments)
+            result = function(*arguments, **options)
             spent.append(time.perf_counter() - started)
             return result
 
@@ -136,15 +157,19 @@ def stopwatch(*functions):
         yield spent
 
 
+def draw_task(loaded, sample, count):
+    keys = list(loaded.bounds)
+    facts = FactsTask(sample, {cell: [POPULATION, *keys] for cell in loaded.machines}).compute(loaded)
+    return DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in loaded.machines}, np.arange(count))
+
+
 def shares_at(n, count):
     loaded = load_study(three_losses(n, count))
-    (sample,), keys = loaded.samples, list(loaded.bounds)
-    facts = FactsTask(sample, {cell: [POPULATION, *keys] for cell in loaded.machines}).compute(loaded)
-    task = DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in loaded.machines}, np.arange(count))
+    task = draw_task(loaded, *loaded.samples, count)
     with threadpool_limits(1):
         task.compute(loaded)  # load the compiled code
         with (
-            stopwatch((TestedDraw, "make"), (Design, "from_kernel"), (measure, "solve")) as fitting,
+            stopwatch((TrainingSet, "drawn"), (Design, "from_kernel"), (penalised, "solve")) as fitting,
             stopwatch((Bound, "measure")) as bounding,
         ):
             whole = timeit(lambda: task.compute(loaded), number=5)
@@ -175,11 +200,34 @@ def large_n():
         print(f"{loss} on {problem['name']}, n = {n:,}: {each:.2f} s a draw, worker {done.worker_mb:.0f} MB")
         return each
 
-    large, small = (busy("squared", n, 32 * 10**6 // n, name="exponential_kernel") for n in (10**6, 10**5))
-    print(f"Ten times the n takes {large / small:.1f} times as long")
-    for problem in ({"name": "cube", "dimension": 1}, {"name": "exponential_kernel"}):
-        for loss in ("logistic", "hinge"):
-            busy(loss, 20_000, 4, **problem)
+    line = {"name": "cube", "dimension": 1, "kernel": "matern"}
+    splines = ({"name": "periodic_spline", "smoothness": r} for r in (1, 3))
+    for problem in ({"name": "exponential_kernel"}, *splines, line):
+        large, small = (busy("squared", n, 8 * 10**6 // n, **problem) for n in (10**6, 10**5))
+        print(f"Ten times the n takes {large / small:.1f} times as long")
+
+
+def allocation(within=0.005):
+    """The measured cost of draws to a precision, against equal draws at every n that give the same one."""
+    sizes = [2**power for power in range(5, 17)]
+    spline = study("squared", "2*n^(2/3)", sizes, {"slope_within": within, "most": 100_000})
+    with tempfile.TemporaryDirectory() as out:
+        run(spline, out)
+        summary = oneout.open_summary(out).squeeze()
+    counts, x = summary.draws_done.values, np.log(sizes) - np.log(sizes).mean()
+    shares = (x / (x @ x)) ** 2 * (summary.excess_risk_var / summary.excess_risk_mean**2).values
+    equal = shares.sum() / (shares / counts).sum()
+    loaded, costs = load_study(spline), []
+    for sample, (_, n) in loaded.samples.items():
+        task = draw_task(loaded, sample, max(4, 16_384 // n))
+        with threadpool_limits(1):
+            seconds = min(repeat(partial(task.compute, loaded), timer=time.process_time, number=1, repeat=3))
+        costs.append(seconds / len(task.draws))
+    rate = oneout.fit_rates(summary)
+    print(
+        f"±{float(rate.slope_high - rate.slope):.4f} took the draws {counts.tolist()}, against {equal:.0f} "
+        f"at every n: {counts @ costs / (equal * sum(costs)):.2f} of the cost"
+    )
 
 
 def many_cells():
@@ -213,7 +261,17 @@ def all_plans():
     plans(shipped_studies(), keep="runs")
 
 
-DEFAULT = [against_a_script, scaling, shares, path, large_n, many_cells, plans]
+DEFAULT = [
+    against_the_release,
+    allocation,
+    against_a_script,
+    scaling,
+    shares,
+    path,
+    large_n,
+    many_cells,
+    plans,
+]
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)

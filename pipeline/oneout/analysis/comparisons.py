@@ -152,7 +152,11 @@ def _best(
 ) -> tuple[Any, ...]:
     there, order = ~np.isnan(mean), float(finite.min())
     if not there.any():
-        reason = tail_note(order) if order <= 1 else "no cell has this quantity"
+        reason = (
+            tail_note(order)
+            if order <= 1
+            else "no cell has this quantity here; give another, such as loo_error"
+        )
         return -1, *[math.nan] * 5, False, reason, there
     best = int(np.nanargmin(mean))
     cautions = {

@@ -103,14 +103,13 @@ class RateFit:
                 yield part
 
     def _cautions(self, curve: Curve, unsure: np.ndarray) -> list[str]:
-        cautions = [floor(curve, self.measure)]
+        notes = [part for note in curve["note"].tolist() for part in self._of_concern(note) if part]
+        cautions = [floor(curve, self.measure), *dict.fromkeys(notes)]
         if unsure.any():
-            why = curve["note"][unsure][0] or f"too few draws at {describe_sizes(curve.n[unsure])}"
-            cautions.insert(0, f"no {'interval' if self.weights == 'equal' else 'weights'}: {why}")
-        else:  # such as a true risk that may be off, or a stale value
-            cautions += dict.fromkeys(
-                part for note in curve["note"].tolist() for part in self._of_concern(note)
-            )
+            heavy = next((note for note in notes if note.startswith("heavy tails")), "")
+            why = heavy or f"too few draws at {describe_sizes(curve.n[unsure])}"
+            lacking = f"no {'interval' if self.weights == 'equal' else 'weights'}: {why}"
+            cautions = [lacking, *(caution for caution in cautions if caution != heavy)]
         if failed := int(curve["draws_failed"].sum()):
             cautions.append(f"{counted(failed, 'draw')} failed, which may bias the means")
         return cautions

@@ -69,8 +69,8 @@ def plain(value: Any) -> Any:
     """What Python callers may give, as the types that TOML has. None stands for a key left out."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items() if item is not None}
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+    if hasattr(value, "__array__"):  # NumPy's, pandas' or xarray's
+        return np.asarray(value).tolist()
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -38,7 +38,7 @@ class Study:
         grid = validated(Grid, self._grid_table, "grid.")
         self.family = Family(self.top.problem, self.files)
         self._machines = Machines(grid, self._grid_table, self.files)
-        self.estimator = self.in_ball = self._machines.estimator
+        self.estimator = self._machines.estimator
         self.sizes = sorted(set(grid.n))
         self.precision = self._find_precision()
         self._draws = self._count_draws()
