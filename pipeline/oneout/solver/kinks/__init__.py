@@ -10,6 +10,7 @@ tableau      folds along their paths, quickly
 refits       the folds that the tableau leaves open, by the active set
 folds        the records that those two share
 ledger       which folds are still open
+crossings    the folds of `methods.pieces`, the method for piecewise quadratic losses
 
 The certificates of section 7 in docs/certificates.md are in `bounds`, `own_row` and `ellipsoid`.
 """
