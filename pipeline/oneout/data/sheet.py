@@ -62,13 +62,13 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Spreadsheet:
     delimiter: str
     columns: list[SheetColumn]
     notices: list[str]
 
 
-def read_sheet(text: str, name: str, target: str) -> Sheet:
+def read_sheet(text: str, name: str, target: str) -> Spreadsheet:
     """The table whose header names `target`."""
     text = FENCE.sub("", text)
     _refuse_other_formats(text, name)
@@ -91,7 +91,7 @@ def _refuse_other_formats(text: str, name: str) -> None:
             raise Refused(f"{name} is not a table of delimited text: it is {kind}.")
 
 
-def _read_as_spaced(text: str, name: str, target: str) -> Sheet | None:
+def _read_as_spaced(text: str, name: str, target: str) -> Spreadsheet | None:
     """With tabs and spaces alike between the cells. It is the last resort, since it loses empty cells."""
     with suppress(Refused):
         if "\t" in text and " " in text:
@@ -99,7 +99,7 @@ def _read_as_spaced(text: str, name: str, target: str) -> Sheet | None:
     return None
 
 
-def _read(text: str, name: str, target: str, delimiter: str) -> Sheet:
+def _read(text: str, name: str, target: str, delimiter: str) -> Spreadsheet:
     records = list(_records(text, name, delimiter))
     header = _find_header(records, name, target, delimiter)
     width = max(i for i, cell in enumerate(header.cells, start=1) if cell)
@@ -118,7 +118,7 @@ def _read(text: str, name: str, target: str, delimiter: str) -> Sheet:
     ]
     if header.mostly_numbers or header.is_like(rows[0]):
         notices.append(f"{name}: line {header.line} is taken as the column names, although it holds numbers.")
-    return Sheet(delimiter, columns, notices)
+    return Spreadsheet(delimiter, columns, notices)
 
 
 # Records

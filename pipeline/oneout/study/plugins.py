@@ -66,14 +66,11 @@ class Files:
             file = self._read(where, MAX_FILE_BYTES)
             self.attachments[file.stored_as] = file
             module, stored_in = _load(where, file), file.stored_as
-        elif where.endswith(".ipynb"):
-            raise ValueError(f"{where} is a notebook. {put_in_a_file(name)}")
+        elif where == "__main__" or where.endswith(".ipynb"):
+            raise ValueError(f"{name} exists only in your notebook or script. {put_in_a_file(name)}")
         else:
             module, stored_in = _load(where, None), where
-            source = getattr(module, "__file__", "") or ""
-            # Local workers run a script again, so they find its definitions; those of a notebook they cannot.
-            if where == "__main__" and not (hasattr(module, name) and Path(source).is_file()):
-                raise ValueError(f"{name} exists only in a notebook or program. {put_in_a_file(name)}")
+            source = getattr(module, "__file__", None)
             file = Attachment(where, Path(source).read_bytes() if source else b"")
         if not hasattr(module, name):
             raise ValueError(
