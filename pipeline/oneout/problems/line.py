@@ -119,7 +119,8 @@ class Line(Synthetic):
     def _first_mesh(self, task: Task, n: int) -> Mesh:
         """A rough fit errs in islands around single points. Noise makes many, and nodes need only sample
         them. Without it a few may hold all the risk, so the nodes must outnumber the points."""
-        return self._mesh(self.rough * (n / 8 if self.is_smooth(task) else 4 * n))
+        per_point = 1 / 8 if self.is_smooth(task) else 2 if task == "regression" else 4
+        return self._mesh(self.rough * per_point * n)
 
     def mean(self, pointwise: Callable[[Law], Array], tolerance: float, slack: float = 0.0) -> Estimate:
         mesh = self._mesh(_NODES)

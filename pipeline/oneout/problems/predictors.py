@@ -8,10 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from oneout.arrays import Array
+from oneout.problems.faint import faint_signs
 from oneout.problems.law import Law
 from oneout.problems.memo import Memo
 from oneout.problems.sample import Sample, Streams
 from oneout.solver import Design, Fit, signs
+
+_UNDERFLOW = 1e-280  # a prediction under this may be a sum of kernel values that have lost their digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,14 @@ class Expansions:
 
     def signs(self, points: Array, p: Array) -> Array:
         """Of the exact fit at these points, where the computed one is p; 0 where that cannot be decided."""
-        return signs(self.span.design, self.fit, points, p)
+        design, faint = self.span.design, np.abs(p) < _UNDERFLOW
+        if not faint.any():
+            return signs(design, self.fit, points, p)
+        found = np.zeros(len(p))
+        if not faint.all():
+            found[~faint] = signs(design, self.fit, points[~faint], p[~faint])
+        found[faint] = faint_signs(design, self.fit, points[faint])
+        return found
 
 
 def wrong_at(law: Law, fits: Sequence[Expansions], p: Array) -> Array:
