@@ -1,6 +1,6 @@
-"""The fault test of tests/sweep/ordeal.py, with one seed after another until enough kills have landed.
+"""The fault test of tests/sweep/ordeal.py, with one seed after another until enough faults have landed.
 
-python benchmarks/kills.py [--kills 100] [--seed 1]
+python benchmarks/kills.py [--faults 1000] [--seed 1]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from oneout.sweep.clusters import own_cluster
 
+sys.path.remove(str(Path(__file__).resolve().parent))  # whose sweep.py would hide tests/sweep
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from sweep.ordeal import Ordeal
@@ -20,24 +21,27 @@ from sweep.ordeal import Ordeal
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1, help="the first one")
     arguments = parser.parse_args()
 
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as root:
+        os.environ["ONEOUT_TEST_TRAPS"] = str(traps := Path(root, "traps"))
+        traps.mkdir()
         with own_cluster(n_workers=1, host="127.0.0.1") as client:
-            ordeal = Ordeal(Path(root), client, rounds=7)
-        os.environ["ONEOUT_TEST_TRAPS"] = root
-        Path(root, "dawdle").touch()  # slow draws, so that kills find work under way
+            ordeal = Ordeal(Path(root), traps, client, rounds=3, volleys=6)
         for seed in count(arguments.seed):
             ordeal.endure(seed)
-            print(f"seed {seed}: equal to the undisturbed run; {ordeal.kills} kills so far", flush=True)
-            if ordeal.kills >= arguments.kills:
+            print(
+                f"seed {seed}: equal to the undisturbed run; {ordeal.counts.total()} faults so far",
+                flush=True,
+            )
+            if ordeal.counts.total() >= arguments.faults:
                 break
     for fault, times in sorted(ordeal.counts.items()):
         print(f"{times:4}  {fault}")
-    print(f"{ordeal.kills} kills in {(time.monotonic() - started) / 60:.0f} minutes")
+    print(f"{ordeal.counts.total()} faults in {(time.monotonic() - started) / 60:.0f} minutes")
 
 
 if __name__ == "__main__":

@@ -125,11 +125,11 @@ def assert_same(out, reference, *, exactly=True):
             xr.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
 
 
-def wait_for(condition):
+def wait_for(condition, every=0.03):
     deadline = time.monotonic() + DEADLINE
     while not (found := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
+        time.sleep(every)
     return found
 
 
@@ -173,11 +173,13 @@ class Command:
         return found
 
     def workers(self):
+        """Spawned by the driver, or forked by its fork server."""
         found = []
-        for process in self.members():
-            with suppress(psutil.Error):
-                if "--multiprocessing-fork" in process.cmdline():
-                    found.append(process)
+        with suppress(psutil.Error):
+            for process in psutil.Process(self.process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    if "--multiprocessing-fork" in process.cmdline() or process.ppid() != self.process.pid:
+                        found.append(process)
         return found
 
     def signal_all(self, number):

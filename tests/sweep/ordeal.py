@@ -1,12 +1,16 @@
-"""A study is run, extended and merged while its processes are killed and its files are damaged.
+"""A study is run, extended and merged, and a folder changes its format, while all that can go wrong does.
 
 The seed fixes the faults and the moments they are aimed at. Where they land also depends on the machine.
 """
 
 import random
+import shutil
+import signal
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import xarray as xr
@@ -14,6 +18,8 @@ import xarray as xr
 import oneout
 from sweep.harness import Command, assert_same, parts, run_shard, saved, stored, study, tally, wait_for
 
+SABOTEUR = Path(__file__).with_name("saboteur.py")
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 SMALL = {"loss": ["squared", "hinge"], "n": [8, 12, 16]}
 LARGE = {"loss": ["squared", "hinge", "logistic"], "c_n": ["sqrt(n)", 10], "n": [8, 12, 16, 20]}
 
@@ -35,39 +41,52 @@ def delete(path, rng):
 DAMAGES = (truncate, flip, delete)
 
 
+def thaw(process):
+    with suppress(psutil.NoSuchProcess):
+        process.send_signal(signal.SIGCONT)
+
+
 class Ordeal:
-    def __init__(self, root, client, rounds=1):
-        """The undisturbed run and the shards are made once, on `client`."""
-        self.root, self.rounds, self.counts = root, rounds, Counter()
-        self.small = saved(study(30 * rounds, bounds=["default"], **SMALL), root / "small.toml")
-        self.large = saved(study(45 * rounds, bounds=["default"], **LARGE), root / "large.toml")
+    def __init__(self, root, traps, client, rounds=1, volleys=1):
+        """A driver is killed `rounds` times at each stage, each time after `volleys` of its workers' faults.
+
+        The undisturbed runs and the shards are made once, on `client`.
+        """
+        self.root, self.traps, self.rounds, self.volleys = root, traps, rounds, volleys
+        self.counts, draws = Counter(), 150 * rounds * volleys
+        self.small = saved(study(draws, bounds=["default"], **SMALL), root / "small.toml")
+        self.large = saved(study(draws + 20, bounds=["default"], **LARGE), root / "large.toml")
         self.undisturbed, self.shards = root / "undisturbed", [root / "shard0", root / "shard1"]
         oneout.run(self.large, self.undisturbed, client=client)
         for index, shard in enumerate(self.shards):
             run_shard(self.large, shard, client, (index, 2))
-
-    @property
-    def kills(self):
-        return sum(count for name, count in self.counts.items() if "killed" in name)
+        self.upgraded = shutil.copytree(FORMAT_1, root / "upgraded")
+        oneout.run(self.upgraded / "study.toml", self.upgraded, client=client)
 
     def endure(self, seed):
         self.rng, self.out, self.spoilt = random.Random(seed), self.root / f"run{seed}", set()
         self.stage, self.arguments = "running", ("run", self.small, "--workers", 2)
         self.attempt(self.kill_starting_driver)
-        self.batter(self.kill_worker, self.kill_worker, self.kill_driver)
-        self.attempt(self.kill_worker)
+        self.batter(self.volley, self.kill_driver)
 
         self.stage, self.arguments = "extending", ("run", self.large, "--workers", 2)
         self.attempt(self.fail_writes)
-        self.batter(self.kill_worker, self.kill_worker, self.kill_driver)
-        self.attempt(self.kill_summarising_driver)
-        self.complete()
+        self.batter(self.volley, self.kill_driver)
+        self.attempt(self.kill_worker, self.kill_summarising_driver)
+        self.complete(self.undisturbed)
 
         self.stage, self.arguments = "merging", ("merge", *self.shards)
         self.out = self.root / f"merged{seed}"
         self.batter(self.kill_driver)
         self.batter(self.kill_summarising_driver)
-        self.complete()
+        self.complete(self.undisturbed)
+
+        self.out = shutil.copytree(FORMAT_1, self.root / f"upgraded{seed}")
+        self.stage, self.arguments = "changing the format", ("run", self.out / "study.toml", "--workers", 1)
+        for trap in ("die-between-the-manifests", *["die-packing"] * self.rounds):
+            (self.traps / trap).touch()
+            self.attempt(self.count_death)
+        self.complete(self.upgraded)
 
     def batter(self, *faults):
         for _ in range(self.rounds):
@@ -78,17 +97,29 @@ class Ordeal:
         sound = stored(self.out)
         self.expected = {0}
         self.litter = {*self.out.glob(".staging/*"), *self.out.glob(".staging/*/*")}
-        with Command(self.root / "attempt.log", *self.arguments, "--out", self.out) as self.command:
+        (self.traps / "dawdle").touch()  # slow draws, so that faults find work under way
+        arguments = *self.arguments, "--out", self.out
+        with Command(self.root / "attempt.log", *arguments, program=[SABOTEUR]) as self.command:
             for fault in faults:
                 fault()
-            assert self.command.finish() in self.expected, self.command.output
-        assert -9 in self.expected or "Traceback" not in self.command.output, self.command.output
+            self.lift()
+            for process in self.command.members():  # a frozen worker would outlive its driver
+                thaw(process)
+            status, output = self.command.finish(), self.command.output
+        if faults and "failed: it killed its worker" in output:  # three faults in a row can hit one fit
+            self.expected.add(1)
+        assert status in self.expected, output
+        assert -9 in self.expected or "Traceback" not in output, output
         assert sound <= stored(self.out), "finished blocks were lost"
 
-    def complete(self):
+    def lift(self):
+        for trap in self.traps.iterdir():
+            trap.unlink(missing_ok=True)
+
+    def complete(self, undisturbed):
         self.attempt()
-        assert tally(self.out) == tally(self.undisturbed)
-        assert_same(self.out, self.undisturbed, exactly=False)
+        assert tally(self.out) == tally(undisturbed)
+        assert_same(self.out, undisturbed, exactly=False)
         xr.testing.assert_equal(xr.open_zarr(self.out / "summary.zarr").load(), oneout.open_summary(self.out))
 
     # Moments. Each is False if the command has ended first.
@@ -100,10 +131,8 @@ class Ordeal:
         return not self.command.ended
 
     def amid_blocks(self):
-        before, more = parts(self.out), self.rng.randint(1, 2)
-        return self.after(
-            lambda: len(parts(self.out) - before) >= more, 0.02 if self.stage == "merging" else 0.3
-        )
+        before = parts(self.out)
+        return self.after(lambda: parts(self.out) - before, 0.02 if self.stage == "merging" else 0.3)
 
     def staged(self, pattern):
         """Whether this command, and not one killed before it, has such a file under way."""
@@ -126,17 +155,54 @@ class Ordeal:
         if self.amid_blocks():
             self.kill(self.stage)
 
-    def kill_summarising_driver(self):
+    def count_death(self):
+        if self.command.finish() == -9:
+            self.expected.add(-9)
+            self.counts[f"driver killed while {self.stage}"] += 1
 
+    def kill_summarising_driver(self):
+        self.lift()
         if self.after(lambda: self.staged("*/summary.zarr"), 0.3):
             self.kill("summarising")
 
-    def kill_worker(self):
+    def volley(self):
+        """Every fault of a worker, in any order. Some overlap, since a hang or a freeze lasts."""
+        faults = [
+            self.kill_worker,
+            self.freeze_worker,
+            lambda: self.spring("hang-once", "draw hung"),
+            lambda: self.spring("die-before-the-receipt", "worker killed between its write and its receipt"),
+            lambda: self.spring("die-after-the-task", "worker killed as its task ended"),
+            lambda: self.spring("die-packing", "worker killed while packing"),
+        ]
+        for _ in range(self.volleys):
+            for fault in self.rng.sample(faults, len(faults)):
+                fault()
+
+    def spring(self, trap, name):
+        if self.amid_blocks():
+            (path := self.traps / trap).touch()
+            wait_for(lambda: self.command.ended or not path.exists())
+            self.counts[name] += not path.exists()
+
+    def signal_worker(self, number, name):
         choice = self.rng.randrange(2)
         if self.amid_blocks() and (workers := self.command.workers()):
             with suppress(psutil.NoSuchProcess):
-                workers[choice % len(workers)].kill()
-                self.counts[f"worker killed while {self.stage}"] += 1
+                (worker := workers[choice % len(workers)]).send_signal(number)
+                self.counts[name] += 1
+                return worker
+
+    def kill_worker(self):
+        self.signal_worker(signal.SIGKILL, "worker killed at any moment")
+
+    def freeze_worker(self):
+        """It may thaw before it is missed, after its block has gone to another, or never."""
+        seconds = self.rng.uniform(0, 10)
+        if worker := self.signal_worker(signal.SIGSTOP, "worker frozen"):
+            timer = threading.Timer(seconds, thaw, [worker])
+            timer.daemon = True
+            timer.start()
 
     def fail_writes(self):
         size = self.rng.randrange(300)
@@ -155,7 +221,7 @@ class Ordeal:
         for part, damage in zip(self.rng.sample(sound, min(3, len(sound))), DAMAGES, strict=False):
             damage(part, self.rng)
             self.spoilt.add(part)
-            self.counts["block damaged"] += 1
+            self.counts["part damaged"] += 1
         names = ("draws.zarr/zarr.json", "provenance.json", "study.toml", "summary.zarr/zarr.json")
         others = [path for name in names if (path := self.out / name).exists() and path.stat().st_size]
         self.rng.choice(DAMAGES)(self.rng.choice(others), self.rng)

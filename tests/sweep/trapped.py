@@ -20,6 +20,15 @@ def is_set(*names):
     return bool(folder) and any(os.path.exists(f"{folder}/{name}") for name in names)
 
 
+def hangs_now(n, draw):
+    """The trap goes off once, and never at the same draw twice."""
+    folder = Path(os.environ["ONEOUT_TEST_TRAPS"])
+    try:
+        return not is_set(mark := f"hung-{n}-{draw}") and (folder / "hang-once").rename(folder / mark)
+    except FileNotFoundError:
+        return False
+
+
 class Wave:
     """Noisy values of a sine at 40 points."""
 
@@ -54,8 +63,11 @@ class Wave:
             time.sleep(0.02)
         while trap("block"):
             time.sleep(30)  # as in compiled code, nothing can interrupt it
+        if is_set("hang-once") and hangs_now(n, draw):
+            for _ in range(1200):
+                time.sleep(0.05)
         if is_set("dawdle"):
-            time.sleep(0.03)
+            time.sleep(0.05)
         rows = streams.inputs.integers(80, size=n)
         return [column[rows] for column in self.population()[1:]]
 
