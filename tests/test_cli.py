@@ -1,6 +1,9 @@
 import re
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -9,6 +12,7 @@ import oneout
 from oneout.cli.commands import app
 from oneout.model.losses import LOSSES
 from oneout.problems import PROBLEMS
+from oneout.study import load_study
 from oneout.sweep import plan
 from oneout.theory import BOUNDS
 
@@ -51,8 +55,30 @@ def test_plan_counts_the_work_and_extrapolates_what_it_cannot_try(study, monkeyp
     assert result.exit_code == 0
     assert "4 cells, 4,000 fits" in result.output
     assert "on 3 workers" in result.output
-    assert "extrapolated" in result.output
+    assert "extrapolated" in result.output and "Files: about 3" in result.output
     assert re.search(r"Peak memory per worker: 48\d\.\d GB", result.output)  # six matrices of 80 GB
+
+
+def test_plan_guesses_the_draws_that_a_precision_needs(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "_SECONDS_AT_ONE_N", 0.5)
+    monkeypatch.setattr("oneout.sweep.pilot.clock", time.process_time)  # so that load does not shrink it
+    grid = {"loss": "squared", "c_n": "sqrt(n)", "n": [8, 16, 32]}
+    table = {"draws": {"slope_within": 0.05, "most": 5000}, "problem": {"name": "linear"}, "grid": grid}
+    planned = plan.plan(load_study(table))
+    needed = oneout.run(table, tmp_path, client=client)["draws_done"].sum()
+    assert needed > 500 and 0.5 < sum(row.draws for row in planned.rows) / needed < 2
+    assert "with 5,000 at every n" in planned.remarks[0]
+
+
+def test_init_overwrites_nothing(tmp_path):
+    assert "Next: oneout run" in invoke("init", tmp_path).output
+    again = invoke("init", tmp_path)
+    assert again.exit_code == 0 and "Kept" in again.output and "Wrote" not in again.output
+
+
+def test_reading_needs_no_sighup_which_windows_lacks(monkeypatch):
+    monkeypatch.delattr(signal, "SIGHUP")
+    assert "32 done" in invoke("status", Path(__file__).with_name("fixtures") / "format-1").output
 
 
 def test_a_study_past_the_memory_is_refused_before_anything_is_written(study, tmp_path):
@@ -70,6 +96,7 @@ def test_a_study_past_the_memory_is_refused_before_anything_is_written(study, tm
         (["run", "quickstart", "--shard", "4/4"], "0 ≤ I < N"),
         (["run", "quickstart", "--draws", "many"], "draws: in the formula 'many'"),
         (["run", "quickstart", "--workers", 1, "--scheduler", "x"], "only one of"),
+        (["run", "quickstart", "--time-limit", 0], "The time limit is the seconds"),
         (["plan", "pinguins"], "Did you mean 'penguins'?"),
         (["status", "nowhere"], "not a run folder"),
     ],

@@ -107,5 +107,6 @@ def show_plan(name: str, plan: "Plan") -> None:
     say(f"\nEstimated time: {duration(plan.seconds)} on {plan.workers} worker{'s' * (plan.workers > 1)}")
     say(f"Peak memory per worker: {size(max(row.memory for row in plan.rows))}")
     say(f"Disk: {size(sum(row.disk for row in plan.rows))}")
-    for reason in plan.failures:
-        say(f"A pilot draw failed: {reason}")
+    say(f"Files: about {plan.files:,} at the end, and up to {plan.files_meanwhile:,} meanwhile")
+    for remark in plan.remarks:
+        paragraph(remark)
