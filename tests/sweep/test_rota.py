@@ -63,6 +63,11 @@ def test_a_slow_draw_gets_its_time_in_the_end():
     assert simulation.now < 5000 + 5 * LEAST_PATIENCE
 
 
+def test_fits_that_never_end_do_not_starve_one_that_is_only_slow():
+    odd = dict.fromkeys(whole(5, 6), math.inf) | {("n", CELLS[0], 300): 100}
+    assert simulated(odd).run(until=1500).stored().keys() == EVERY - whole(5, 6)
+
+
 def test_a_loss_that_never_ends_holds_up_no_other():
     hung = {fit for fit in EVERY if "hinge" in fit[1]}
     assert simulated(dict.fromkeys(hung, math.inf)).run(until=300).stored().keys() == EVERY - hung

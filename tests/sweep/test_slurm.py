@@ -50,7 +50,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, monkeypatch):
-    (folder := tmp_path / "my studies").mkdir()
+    (folder := tmp_path / "my 10%a studies").mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     yield (site := Site(folder))
@@ -75,10 +75,21 @@ def test_a_cancelled_worker_job_is_replaced(site, traps, start, client):
     site.assert_matches_the_local_run(client)
 
 
-def test_an_array_and_its_merge(site, client):
-    shell(SCRIPTS / "array.sh", site.study, "out", 2, f"--job-name={site.name}", "--mem=2G")
+def test_an_array_and_its_merge(site, client, monkeypatch):
+    monkeypatch.setenv("SBATCH_EXPORT", "NONE")
+    shell(
+        SCRIPTS / "array.sh",
+        site.study,
+        site.folder / "out",
+        2,
+        "--array=0-1%2",
+        f"--job-name={site.name}",
+        "--mem=2G",
+    )
     wait_for(lambda: not site.queue())
     assert ": complete." in (site.folder / "out.shards" / "merge.log").read_text()
+    assert len(list(site.folder.glob("out.shards/*.log"))) == 3
+    assert (site.folder / "out.shards" / "merge.log").read_text().count("Results are in") == 1
     assert fits(parts(site.folder / "out")).total() == 48
     site.assert_matches_the_local_run(client)
 
@@ -108,15 +119,14 @@ def test_ctrl_c_cancels_jobs_that_still_wait(site, start):
     assert not site.queue()
 
 
-def test_workers_leave_when_the_driver_is_killed(site, traps, start):
+def test_jobs_are_cancelled_when_the_driver_is_killed(site, traps, start):
     traps.set("hold-12-9")
     command = start("run", *site.arguments())
-    command.reach(traps.held)
+    (job,) = command.reach(traps.held)
     command.process.kill()
     assert command.finish() == -9
-    traps.lift()
     wait_for(lambda: not site.queue())
-    assert site.queue("cancelled,timeout") == []
+    assert site.queue("cancelled") == [str(job)]
 
 
 def test_jobs_that_die_at_the_start_end_the_run(site, start):

@@ -36,6 +36,7 @@ class Dispatcher:
 
     def run(self, tick: Callable[[], None]) -> Iterator[Outcome]:
         """Until the rota has nothing left to do. `tick` is called whenever the workers are looked over."""
+        self._looked = time.monotonic()
         self.rota.attend(self.workers.roster, self.now, self.workers.retired)
         while True:
             yield from self._events()  # first, since an outcome may lead to a new errand
@@ -71,19 +72,22 @@ class Dispatcher:
                 case _:
                     yield event
 
+    def _advance(self) -> None:
+        looked, self._looked = self._looked, time.monotonic()
+        self.now += min(self._looked - looked, _PAUSE_SECONDS)
+
     def _listen(self) -> None:
         messages = []
         with suppress(queue.Empty):
             messages.append(self.inbox.get(timeout=_WAKE_SECONDS))
             while True:
                 messages.append(self.inbox.get_nowait())
-        looked, self._looked = self._looked, time.monotonic()
-        self.now += min(self._looked - looked, _PAUSE_SECONDS)
+        self._advance()
         for number, message in map(pickle.loads, messages):
             if isinstance(message, Pulse):
                 self.rota.pulse(number, message, self.now)
             else:
-                self.workers.returned += message.done > 0
+                self.workers.returned += 1
                 self.rota.receipt(number, message, self.now)
 
     def _check_futures(self) -> None:

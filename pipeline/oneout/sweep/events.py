@@ -27,7 +27,7 @@ class Ticket:
     job: Job | None = None  # of draws
     deaths: int = 0  # of workers that ran it, or the block that it is a piece of
     alone: bool = False  # a suspect, which gets a worker to itself
-    slow: bool = False  # it was set aside, and now has all the time that the limit allows
+    slow: float = 0.0  # the seconds after which it was last set aside, if it was
 
 
 @dataclass(eq=False)

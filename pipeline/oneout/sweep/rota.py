@@ -21,6 +21,7 @@ SILENT_PULSES = 5  # that a task may miss before it is given out again
 FACTS_PATIENCE = 300.0  # seconds; constants have no pace to go by, and may rightly outlast many fits
 ERRAND_SECONDS = 3600.0
 MOST_DEATHS = 64  # pieces in a row that lose their workers, after which the search for the culprits ends
+_LONGER_TURN = 8  # of a slow fit, over its last; this wastes about as much as the fit takes, at most
 _RESTART_SECONDS = 30.0  # for which a worker that was told to restart gets no task
 
 KILLER = "it killed its worker or froze it, also when alone (out of memory, or a crash in compiled code)"
@@ -59,14 +60,18 @@ class Rota:
         self._first.append(Ticket(task))
 
     @property
-    def busy(self) -> bool:
+    def _waiting(self) -> bool:
         return bool(
-            self._open or self._first or self.backlog or self._blamed or (self._slow and self.finishing)
+            self._first or self.backlog or self._silent or self._blamed or (self.finishing and self._slow)
         )
 
     @property
+    def busy(self) -> bool:
+        return bool(self._open) or self._waiting
+
+    @property
     def slow(self) -> int:
-        return len(self._slow) + sum(ticket.slow for ticket in self._open)
+        return len(self._slow) + sum(ticket.slow > 0 for ticket in self._open)
 
     # Handing out
 
@@ -134,7 +139,12 @@ class Rota:
         if flight := self.flights.get(number):
             flight.heard = now
             self._answered.add(flight.address)
-            if self._patience(flight) <= pulse.age < flight.terms.step_seconds:
+            patience = self._patience(flight)
+            if (
+                ticket := flight.ticket
+            ).slow and self._waiting:  # or one that never ends would starve the rest
+                patience = max(_LONGER_TURN * ticket.slow, ticket.job.patience if ticket.job else 0)
+            if patience <= pulse.age < flight.terms.step_seconds:
                 self.events.append(Recall(flight, pulse.done))
 
     def receipt(self, number: int, receipt: Receipt, now: float) -> None:
@@ -173,7 +183,7 @@ class Rota:
         elif waited >= limit:
             self._give_up(ticket, f"it took longer than the time limit of {limit:g} s")
         else:
-            self._slow.append(replace(ticket, slow=True))
+            self._slow.append(replace(ticket, slow=waited))
             self.events.append(Slow(task, waited, job.pace if job and job.fits else None))
 
     def attend(self, roster: Roster, now: float, retired: Collection[str] = ()) -> None:

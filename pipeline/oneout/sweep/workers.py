@@ -29,7 +29,7 @@ class Workers:
     keep_up: Callable[[Roster, int], None] = lambda roster, returned: None  # replaces those who have gone
     retired: set[str] = field(default_factory=set)  # the addresses of those that `keep_up` sent away
     longest_task: float = math.inf  # seconds
-    returned: int = 0  # tasks that have come back with something done
+    returned: int = 0  # tasks that have come back
     roster: Roster = field(default_factory=dict)
     _looked: float = -math.inf
 
