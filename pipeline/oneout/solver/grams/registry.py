@@ -7,6 +7,7 @@ from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.factored import Factored
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.grams.truncated import Truncated
+from oneout.solver.linalg import distinct_rows
 
 FORMS: list[type[Gram]] = [Semiseparable, Factored, Truncated]
 
@@ -17,6 +18,16 @@ def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:
         if (gram := form.from_kernel(kernel, inputs)) is not None:
             return gram
     return Dense(kernel_matrix(kernel, inputs, inputs))
+
+
+def peak_bytes(kernel: Kernel, inputs: Array, n: int) -> float:
+    """About the most memory that a fit to n distinct inputs like these takes, in the form that it will use.
+
+    A few thousand inputs, or all n if they are fewer, show a numerical rank of up to a third of their number.
+    """
+    inputs = inputs[distinct_rows(inputs)[0]]
+    grams = (form.from_kernel(kernel, inputs) for form in FORMS)
+    return next((gram for gram in grams if gram is not None), Gram()).peak_bytes(n)
 
 
 def gram_of_matrix(matrix: Array) -> Gram:

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -18,6 +19,8 @@ from oneout.solver.precision import EPS
 if TYPE_CHECKING:
     from oneout.solver.grams.factored import Factored
 
+MEMBERS = 64  # of a window at most: enough to fill the processor's vectors and to hide Python's overhead
+WINDOW_ENTRIES = 1 << 22  # neighbours × members: 32 MB for each array of a window
 TENSOR_BUDGET = 500  # rank³ for each fold at which a tensor of cubes costs as much as iterating the folds
 SERVED = 0.98  # the share of the sums of cubes that should be as accurate as was asked
 
@@ -34,11 +37,8 @@ class Window(Protocol):
     sites: Indices  # of the neighbours, in any order
     own: Indices  # where each member stands in `sites`
 
-    def times(self, x: Array) -> tuple[Array, Array]:
-        """S̃·x at `sites`, for x of shape (sites, columns), and a bound on each column's ‖·‖ elsewhere.
-
-        A column is off by at most `row_errors[k]`·√W_k·‖x/W‖, for any k. There may be fewer than members.
-        """
+    def times(self, x: Array, out: Array) -> Array:
+        """out = S̃·x at `sites`, of shape (sites, members). Returns a bound on each column's ‖·‖ elsewhere."""
 
 
 class Sensitivity:
@@ -48,6 +48,7 @@ class Sensitivity:
     errors: Array  # |S̃_kk − S_kk| at most
     row_errors: Array  # ‖S̃_k − S_k‖ at most
     entry_errors: Array  # max_i |S̃_ki − S_ki| at most
+    distortion: float  # ‖(S̃ − S)·x‖ / ‖x/W‖ at most
 
     def squares(self, weights: Array, sites: Indices) -> Sums:
         """Σ_i weights_i·S̃_ki² for these k, with weights ≥ 0."""
@@ -58,8 +59,8 @@ class Sensitivity:
         raise NotImplementedError
 
     def windows(self, sites: Indices, limits: Array) -> Iterator[Window]:
-        """Windows outside which ‖S̃_k‖ is about `limits` or less, if this form has a use for them."""
-        return iter(())
+        """Windows outside which ‖S̃_k‖ is about `limits` or less. Each site is a member of one."""
+        raise NotImplementedError
 
 
 class FeatureSensitivity(Sensitivity):
@@ -78,7 +79,8 @@ class FeatureSensitivity(Sensitivity):
             self.diagonal[part] = np.einsum("ij,ij->i", rows, rows)
         self._scales = math.sqrt(2 * self.slip) * (root + np.sqrt(self.diagonal * (trace + 1)))
         self.errors = self._scales**2
-        self.row_errors = self._scales * math.sqrt(curvature @ self.errors)
+        self.distortion = float(curvature @ self.errors)
+        self.row_errors = self._scales * math.sqrt(self.distortion)
 
     @cached_property
     def entry_errors(self) -> Array:  # type: ignore[override]
@@ -127,3 +129,22 @@ class FeatureSensitivity(Sensitivity):
             slab[0, 1:] *= 1.5
             slab[1:, 0] *= 1.5
         return slabs
+
+    def windows(self, sites: Indices, limits: Array) -> Iterator[Window]:
+        """Features know no neighbours, so each window is the whole sample. Its members have like limits."""
+        everyone, ranked = np.arange(len(self.features)), limits.argsort()
+        for part in panels(len(sites), 1, min(MEMBERS, WINDOW_ENTRIES // len(everyone))):
+            yield _Whole(ranked[part], everyone, sites[ranked[part]], self.features, self.basis)
+
+
+@dataclass
+class _Whole:
+    members: Indices
+    sites: Indices
+    own: Indices
+    features: Array
+    basis: Array
+
+    def times(self, x: Array, out: Array) -> Array:
+        np.matmul(self.features, self.basis @ (self.basis.T @ (self.features.T @ x)), out=out)
+        return np.zeros(x.shape[1])

@@ -2,10 +2,11 @@
 
 from oneout.solver.methods.base import Method
 from oneout.solver.methods.chord import Chord
+from oneout.solver.methods.expansion import Expansion
 from oneout.solver.methods.least_norm import LeastNorm
 from oneout.solver.methods.pieces import Pieces
 from oneout.solver.methods.pivoting import Pivoting, WholePivoting
 from oneout.solver.methods.refit import Refit
 from oneout.solver.methods.ridge import Ridge
 
-METHODS: list[type[Method]] = [Ridge, LeastNorm, Pivoting, WholePivoting, Pieces, Chord, Refit]
+METHODS: list[type[Method]] = [Ridge, LeastNorm, Pivoting, WholePivoting, Pieces, Expansion, Chord, Refit]

@@ -9,10 +9,8 @@ Here each step has norm at most 1, and so has the map from a state to all the �
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from oneout.arrays import Array, Indices
-from oneout.solver.compiled import compiled, scalar
+from oneout.arrays import Array
+from oneout.solver.compiled import scalar
 from oneout.solver.grams.line.states import (
     Coefficients,
     Line,
@@ -25,7 +23,6 @@ from oneout.solver.grams.line.states import (
 )
 from oneout.solver.grams.line.sweeps import Factor
 
-LANES = 64  # the most columns of a product
 NEGLIGIBLE = 1e-280  # a sum of squares below this may have lost digits to underflow
 
 
@@ -114,25 +111,30 @@ def whiten(line: Line, factor: Factor, cascade: Cascade) -> float:
 
 
 @scalar
-def _set_step(g: Coefficients, steps: Array, i: int, rising: bool, step: Array) -> None:
+def set_step(g: Coefficients, steps: Array, i: int, rising: bool, step: Array) -> None:
     for r in range(len(g)):
         for c in range(len(g)):
             step[r, c] = steps[i, r, c] if rising else steps[i, c, r]
 
 
 @sequential
-def add_squares(cascade: Cascade, weights: Array, rising: bool, out: Array) -> None:
+def add_squares(cascade: Cascade, weights: Array, rising: bool, out: Array, states: Array) -> float:
     """Add Σ weights_i·S_ki² to out_k, over i < k if `rising` and else over i > k.
 
     The state is T ← step·T·stepᵀ + weight·v·vᵀ, where v is the input going up and the output going down.
-    weights, out: (n,)
+    Returns the sum of all |T|, entry by entry and point by point, which bounds its rounding (Lemma 8.4).
+    weights, out: (n,);  states: (n, m, m), for T on arriving at each point, or (0, m, m) to do without
     """
     g, inputs, steps, outputs = cascade
     m, n, step, state, half = len(g), len(out), matrix(g), matrix(g), matrix(g)
-    sources, readers = (inputs, outputs) if rising else (outputs, inputs)
+    sources, readers, size = inputs if rising else outputs, outputs if rising else inputs, 0.0
     for count in range(n):
         i, value = count if rising else n - 1 - count, 0.0
-        _set_step(g, steps, i, rising, step)
+        set_step(g, steps, i, rising, step)
+        if len(states):
+            for a in range(m):
+                for b in range(m):
+                    states[i, a, b] = state[a, b]
         for a in range(m):
             row = 0.0
             for b in range(m):
@@ -144,22 +146,26 @@ def add_squares(cascade: Cascade, weights: Array, rising: bool, out: Array) -> N
             value += readers[i, a] * row
         out[i] += value
         for a in range(m):
+            row = 0.0
             for b in range(a + 1):
                 total = weights[i] * sources[i, a] * sources[i, b]
                 for j in range(m):
                     total += half[a, j] * step[b, j]
                 state[a, b] = state[b, a] = total
+                row += 2 * abs(total)
+            size += row
+    return size
 
 
 @sequential
-def add_cubes(cascade: Cascade, weights: Array, rising: bool, out: Array) -> None:
+def add_cubes(cascade: Cascade, weights: Array, rising: bool, out: Array) -> float:
     """The same for Σ weights_i·S_ki³, with a symmetric tensor that each step turns in its three indices."""
     g, inputs, steps, outputs = cascade
     m, n, step, state, once, twice = len(g), len(out), matrix(g), tensor(g), tensor(g), tensor(g)
-    sources, readers = (inputs, outputs) if rising else (outputs, inputs)
+    sources, readers, size = inputs if rising else outputs, outputs if rising else inputs, 0.0
     for count in range(n):
         i, value = count if rising else n - 1 - count, 0.0
-        _set_step(g, steps, i, rising, step)
+        set_step(g, steps, i, rising, step)
         for a in range(m):
             for b in range(a + 1):
                 row = 0.0
@@ -172,6 +178,7 @@ def add_cubes(cascade: Cascade, weights: Array, rising: bool, out: Array) -> Non
                 value += (1 if a == b else 2) * readers[i, a] * readers[i, b] * row
         out[i] += value
         for c in range(m):
+            row = 0.0
             for b in range(c + 1):
                 for a in range(m):
                     total = 0.0
@@ -183,67 +190,6 @@ def add_cubes(cascade: Cascade, weights: Array, rising: bool, out: Array) -> Non
                     for j in range(m):
                         total += twice[c, b, j] * step[a, j]
                     state[c, b, a] = state[b, c, a] = total
-
-
-@compiled
-def reach(cascade: Cascade, points: Indices, limit: float, rising: bool) -> int:
-    """The first point up or down the line past which the state of each of these points is below `limit`."""
-    _, inputs, steps, outputs = cascade
-    (n, m), direction, farthest = inputs.shape, 1 if rising else -1, points[0]
-    state, moved = np.empty(m), np.empty(m)
-    for i in points:
-        for r in range(m):
-            moved[r] = inputs[i, r] if rising else outputs[i, r]
-        while 0 <= i + direction < n:
-            square = 0.0
-            for r in range(m):
-                state[r] = moved[r]
-                square += moved[r] ** 2
-            if square <= limit**2:
-                break
-            i += direction
-            for r in range(m):
-                moved[r] = 0.0
-                for c in range(m):
-                    moved[r] += (steps[i, r, c] if rising else steps[i, c, r]) * state[c]
-        farthest = max(farthest, i) if rising else min(farthest, i)
-    return farthest
-
-
-@sequential
-def window_product(cascade: Cascade, diagonal: Array, start: int, x: Array, out: Array, leaks: Array) -> None:
-    """out = S·x within a window, for x that is 0 outside. Adds to `leaks` a bound on ‖√W·S·x‖² outside.
-
-    diagonal: (n,), of S;  x, out: (width, columns), from point `start` on;  leaks: (columns,), at most LANES
-    """
-    g, inputs, steps, outputs = cascade
-    m, (width, columns) = len(g), x.shape
-    step, source, reader, held = matrix(g), vector(g), vector(g), vector(g)
-    for rising in (True, False):
-        state = np.zeros(
-            (m, LANES)
-        )  # of fixed width, so that its rows cannot overlap and the lanes vectorise
-        for count in range(width):
-            row = count if rising else width - 1 - count
-            i = start + row
-            _set_step(g, steps, i, rising, step)
-            for r in range(m):
-                source[r] = inputs[i, r] if rising else outputs[i, r]
-                reader[r] = outputs[i, r] if rising else inputs[i, r]
-            own, kept = (diagonal[i], 0.0) if rising else (0.0, 1.0)
-            for lane in range(columns):
-                given = x[row, lane]
-                total = own * given + (out[row, lane] if kept else 0.0)
-                for r in range(m):
-                    held[r] = state[r, lane]
-                    total += reader[r] * held[r]
-                out[row, lane] = total
-                for r in range(m):
-                    total = source[r] * given
-                    for c in range(m):
-                        total += step[r, c] * held[c]
-                    state[r, lane] = total
-        if start + width < len(diagonal) if rising else start > 0:
-            for r in range(m):
-                for lane in range(columns):
-                    leaks[lane] += state[r, lane] ** 2
+                    row += 2 * abs(total)
+            size += row
+    return size

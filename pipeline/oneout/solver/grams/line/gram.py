@@ -8,7 +8,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.model.kernels import Kernel
-from oneout.solver.grams.base import Evaluator, Gram, Inverse, Product, RidgeErrors, kernel_matrix
+from oneout.solver.grams.base import VECTORS, Evaluator, Gram, Inverse, Product, RidgeErrors, kernel_matrix
 from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.line import sweeps
 from oneout.solver.grams.line.cascade import add_squares
@@ -43,6 +43,11 @@ class Semiseparable(Gram):
     def from_kernel(cls, kernel: Kernel, inputs: Array) -> "Semiseparable | None":
         applies = len(inputs) >= FEWEST_ROWS and inputs.shape[1] == 1 and kernel.profile is not None
         return cls(kernel, inputs) if applies else None
+
+    def peak_bytes(self, n: int) -> float:
+        m = len(self.line.g)
+        cascade, rows = 2 * m**2 + 3 * m, min(n, ENTRYWISE_ROWS)  # with its Gramians, and the factor
+        return 8 * n * (cascade + VECTORS) + super().peak_bytes(rows)
 
     @cached_property
     def entrywise(self) -> Gram:
@@ -162,7 +167,7 @@ class _Inverse(Inverse):
         (cascade, _), curvature = self.enclosure.cascade(), self.enclosure.factor.curvature
         squares = np.zeros(len(curvature))
         for rising in (True, False):
-            add_squares(cascade, curvature, rising, squares)
+            add_squares(cascade, curvature, rising, squares, cascade.steps[:0])
         return self.order.to_sites(self.weight**2 * (self.enclosure.complements**2 + curvature * squares))
 
     def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
