@@ -102,7 +102,7 @@ class Cube(Line, KernelParameters):
 
     @property
     def least_nodes(self) -> float:
-        return max(super().least_nodes, 4 / self._scatter.width)  # two to a width
+        return max(super().least_nodes, (self.dimension == 1) * 4 / self._scatter.width)  # two to a width
 
     # In more, it has Sobol points.
 
@@ -196,7 +196,7 @@ class Cube(Line, KernelParameters):
     def _on_fixed_nodes(self, loss: Loss, fit: Expansions) -> Estimate:
         values = self.pointwise(loss, self.law, [fit], fit.on(self.law)[None])[0, :, : _NODES // 2]
         blocks = values.reshape(len(values), _BLOCKS, -1).mean(axis=2)
-        # Sobol's error falls about like 1/points, so this is three deviations of that of all the blocks.
+        # Three deviations. On a square, Sobol's error falls like points^(−3/4) even across a jump.
         return Estimate(blocks.mean(axis=1), blocks.std(axis=1, ddof=1) * 3 / _BLOCKS**0.75)
 
     # The Gaussian kernel has closed forms.

@@ -26,7 +26,7 @@ from oneout.problems.predictors import Expansions, Integrals
 from oneout.problems.synthetic import Synthetic
 
 _NODES = 1024  # integrate the square of a spline's target, with its 256 frequencies, exactly
-_SHARP_NODES = 8192  # on which an optimum is searched where the conditional risk has kinks or jumps
+_LAW_NODES = 8192  # the most that carry a basis, as they do where the conditional risk has kinks or jumps
 _MOST_NODES = 1 << 20  # of a mesh that all draws share: 80 MB
 _MOST_KEPT = 4096  # nodes of a finer mesh whose kernel values are kept for a draw's other fits
 _WIDESPREAD = 1 / 16  # the share of the boxes over which an error must be spread to be called so
@@ -107,14 +107,18 @@ class Line(Synthetic):
         index = 4 * np.arange(counts.sum()) + np.arange(len(counts)).repeat(counts) + np.arange(5)[:, None]
         return Mesh(size, self.law_at(nodes[:, None], *weights), Boxes.grid(edges), index, length)
 
-    def _mesh(self, nodes: float) -> Mesh:
-        size = 2 ** math.ceil(math.log2(min(max(nodes, self.least_nodes), _MOST_NODES)))
+    def _mesh(self, nodes: float, most: int = _MOST_NODES) -> Mesh:
+        size = 2 ** math.ceil(math.log2(min(max(nodes, self.least_nodes), most)))
         return self.memo.get(size, lambda: self._make_mesh(size))
 
     @cached_property
     def law(self) -> Law:
         smooth = self.is_smooth("regression") and self.is_smooth("classification")
-        return self._mesh(_NODES if smooth else _SHARP_NODES).law
+        return self._mesh(_NODES if smooth else _LAW_NODES, _LAW_NODES).law
+
+    @property
+    def node_count(self) -> int:
+        return int(min(max(len(self.law.nodes), self.least_nodes), _MOST_NODES))
 
     def _first_mesh(self, task: Task, n: int) -> Mesh:
         """A rough fit errs in islands around single points. Noise makes many, and nodes need only sample
