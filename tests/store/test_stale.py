@@ -2,10 +2,13 @@
 
 import shutil
 import warnings
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
+from scipy.stats import norm
 
 import oneout
 from oneout import corrections
@@ -13,9 +16,11 @@ from oneout.analysis.status import status
 from oneout.cli.display import show_status
 from oneout.corrections import EVERY_BOUND, SPECTRUM, Correction
 from oneout.store import RunFolder
+from oneout.store.listing import Opener
+from oneout.store.parts import Sheet
 from oneout.store.shelf import SAMPLE
 from oneout.sweep.merge import merge
-from sweep.harness import Listener, draws, files
+from sweep.harness import Listener, computed, draws, files, parts
 
 TESTS = Path(__file__).parents[1]
 HINGE = "hinge s=1.0 epsilon=0.0 c_n=10.0"
@@ -134,10 +139,47 @@ def test_the_newer_revision_wins_a_merge(old, correct, tmp_path, client):
     correct(columns=("risk",), facts=(EVERY_BOUND,))
     mended = RunFolder(shutil.copytree(old.path, tmp_path / "mended"))
     oneout.run(mended.study, mended.path, client=client)
+    assert computed(mended.path) == 4  # the draws of that cell alone
     for name, sources in {"a": [old, mended], "b": [mended, old], "old": [mended]}.items():
         merge(sources, out := RunFolder(tmp_path / name), Listener())
         assert not status(out).corrections
         xr.testing.assert_equal(draws(out.path), draws(mended.path))
+
+
+def true_risk(w, margin=0.2):
+    """Of the hinge loss of p = wx, where |x| is Gaussian beyond the margin and y is the sign of x."""
+    mass = norm.cdf(1 / w) - norm.cdf(margin)
+    return (mass - w * (norm.pdf(margin) - norm.pdf(1 / w))) / norm.sf(margin)
+
+
+def test_a_wrong_risk_of_the_first_release_is_right_after_one_run(tmp_path, client):
+    """That release wrote this folder. Never make it again."""
+    zipfile.ZipFile(TESTS / "fixtures" / "wrong-risk.zip").extractall(tmp_path)
+    folder = RunFolder(tmp_path / "wrong-risk")
+    with pytest.warns(UserWarning, match="holds stale values"):
+        assert oneout.open_summary(folder.path)["draws_stale"].item() == 3
+    before = draws(folder.path)
+    expected = true_risk(np.sqrt(before["norm_squared"]))
+    assert not np.allclose(before["risk"], expected, rtol=0.3, atol=0)
+
+    summary = oneout.run(folder.study, folder.path, client=client)
+    with warnings.catch_warnings(action="error"):
+        after = draws(folder.path)
+        xr.testing.assert_equal(oneout.open_summary(folder.path), summary)
+    np.testing.assert_allclose(after["risk"], expected, rtol=0.01)
+    assert (summary["draws_stale"].item(), summary["constants_stale"].item(), computed(folder.path)) == (
+        0,
+        0,
+        3,
+    )
+    (part,) = map(Opener(verify=True).part, parts(folder.path))
+    kept = {
+        name
+        for each in part.entries
+        if isinstance(each, Sheet) and not each.revision
+        for name in each.columns
+    }
+    assert {"loo_error", "train_error", "norm_squared"} <= kept
 
 
 def test_the_manual_lists_every_correction():
