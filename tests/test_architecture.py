@@ -1,6 +1,9 @@
 """The test of the design: each new kind of thing is one object and one entry in a registry."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,3 +113,9 @@ def test_a_users_linearised_bound_is_judged(run, tmp_path):
     assert summary.bound_rhs == pytest.approx(4 * summary.train_error_mean.item() ** 0.5)
     assert summary.bound_verdict == "holds"
     assert oneout.open_summary(tmp_path / "run").bound_verdict.item() == "holds"
+
+
+def test_one_name_means_one_class():
+    sources = (path.read_text("utf-8") for path in Path(oneout.__file__).parent.rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class (\w+)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from oneout.arrays import Array
-from oneout.errors import NotCertified, or_nan
+from oneout.errors import PLUGIN_FAULTS, NotCertified, or_nan
 from oneout.experiment import risks
 from oneout.experiment.cell import Cell
 from oneout.experiment.draw import Draw
@@ -17,14 +18,17 @@ from oneout.facts import Population
 from oneout.formula import Formula
 from oneout.model.kernels import Linear
 from oneout.model.losses import Loss
-from oneout.problems import Problem
+from oneout.problems import Problem, Streams
 from oneout.problems.noise import is_quadratic
 from oneout.problems.optimum import predicted_squared_risk, regularised_note
 from oneout.problems.spectrum import Spectrum
 from oneout.solver import Fit, fit_only, solve
+from oneout.solver.grams.base import MATRICES
+from oneout.solver.grams.registry import peak_bytes
 
-_MATRICES = 6  # of the size of the Gram matrix or its factor, that a fit holds at its peak
-_ALWAYS_FITS = 4096  # points. Up to here the numerical rank, which can take a second to find, is not asked
+_PROBE = 4096  # points of a sample, which show the form that its Gram matrix takes at any larger n
+_SMALL = 1024  # up to this n even the whole matrix needs little memory, so no sample is probed for that
+_COPIES = 3  # of the inputs: as drawn, without repeats, and as features
 
 
 class Penalised(Estimator):
@@ -71,11 +75,16 @@ class Penalised(Estimator):
             )
 
     def width(self, problem: Problem, n: int) -> float:
-        points = min(n, problem.support_size)
-        return min(points, problem.space_dimension if points <= _ALWAYS_FITS else problem.rank)
+        points = int(min(n, problem.support_size))
+        width = min(points, problem.space_dimension)
+        with suppress(*PLUGIN_FAULTS):  # a sampler or kernel that fails is reported by its draws
+            probe = problem.sample(min(n, _PROBE), Streams.of(0, n, 0)).x
+            width = min(width, peak_bytes(problem.full_kernel, probe, points) / (MATRICES * 8 * points))
+        return width
 
     def memory(self, problem: Problem, n: int) -> float:
-        return _MATRICES * 8 * min(n, problem.support_size) * self.width(problem, n)
+        matrices = MATRICES * min(n, problem.support_size) * (n if n <= _SMALL else self.width(problem, n))
+        return 8 * (matrices + _COPIES * n * problem.input_dimension)
 
     def reference_risk(self, cell: Cell) -> float:
         return cell.problem.facts(cell.loss).reference_risk

@@ -1,0 +1,23 @@
+"""The estimate of a fit's memory follows the form of Gram matrix that will really be used."""
+
+import numpy as np
+import pytest
+
+from oneout.study import load_study
+
+COLUMN = np.random.default_rng(0).random(40_000)
+
+
+@pytest.mark.parametrize(
+    ("problem", "n", "least", "most"),
+    [
+        ({"name": "dataset", "x": COLUMN[:, None], "y": COLUMN**2}, 30_000, 0.004, 0.1),
+        ({"name": "periodic_spline"}, 1_000_000, 0.1, 1),
+        ({"name": "cube", "dimension": 1, "kernel": "laplacian"}, 1_000_000, 0.1, 1),
+        ({"name": "atoms"}, 1_000_000, 0.01, 1),
+        ({"name": "cube", "dimension": 10}, 30_000, 30, 50),
+    ],
+)
+def test_gigabytes(problem, n, least, most):
+    study = load_study({"draws": 1, "problem": problem, "grid": {"loss": "squared", "c_n": 1, "n": n}})
+    assert least < study.estimator.memory(study.problem(*study.samples), n) / 1e9 < most
