@@ -1,0 +1,55 @@
+"""A folder that release 0.2 wrote. Never make it again: later releases must cope with it as it is."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import oneout
+from oneout.analysis.status import status
+from oneout.store import RunFolder
+from oneout.store.parts import Block
+from oneout.store.summary import read_summary
+from oneout.study import read_toml
+from sweep.harness import draws, files, saved, tally
+
+CELL = {"loss": "squared", "s": 2, "c_n": "sqrt(n)", "n": 12}
+ERRORS = [0.316318335081, 0.233337981936, 0.297591019986, 0.492586671489, 0.497379680238, 0.525491284800]
+
+
+@pytest.fixture
+def old(tmp_path):
+    zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "format-2.zip").extractall(tmp_path)
+    return tmp_path / "format-2"
+
+
+def test_it_opens_whole(old):
+    before, found = files(old), draws(old)
+    assert tally(old) == (23, 1, 0)
+    assert status(RunFolder(old)).reasons == {"ValueError: negative": 1}
+    assert found["loo_error"].sel(CELL).values.tolist() == pytest.approx(ERRORS, rel=1e-11)
+    assert np.flatnonzero(found["first_output"].sel(CELL).isnull()).tolist() == [0, 4]
+    for summary in (read_summary(RunFolder(old)), oneout.open_summary(old)):
+        xr.testing.assert_allclose(summary["loo_error_mean"], found["loo_error"].mean("draw"))
+        assert "too small" in summary["note"].sel(CELL).item()
+    assert files(old) == before
+
+
+def test_a_new_quantity_is_all_that_is_computed(old, client, monkeypatch):
+    add, stored = RunFolder.add, set()
+
+    def watched(folder, sample, content, origin):
+        stored.update(content.columns if isinstance(content, Block) else ["facts"])
+        add(folder, sample, content, origin)
+
+    monkeypatch.setattr(RunFolder, "add", watched)
+    table, before = read_toml(old / "study.toml"), draws(old).sel(CELL, drop=True)
+    table["quantities"].append("gcv")
+    table["grid"]["loss"] = "squared"
+    oneout.run(saved(table, old / "more.toml"), old, client=client)
+    after = draws(old).sel(CELL, drop=True)
+    assert stored == {"gcv"}
+    assert after["gcv"].count() == 6
+    xr.testing.assert_equal(after.drop_vars("gcv"), before)
