@@ -11,8 +11,10 @@ from oneout.errors import NotCertified
 from oneout.solver.methods.base import ADVICE, Folds, FullFit, Method, require
 from oneout.solver.methods.hard_margin import hard_margin
 from oneout.solver.methods.registry import METHODS
-from oneout.solver.precision import TOLERANCE, settled_tolerance
+from oneout.solver.precision import EPS, TOLERANCE, settled_tolerance
 from oneout.solver.training import Training
+
+ROUGH = 1e-3  # how far the rounding of α may typically move a prediction, which a risk sees squared
 
 
 class Outcome(NamedTuple):
@@ -55,13 +57,23 @@ def _fitted_methods(training: Training, weight: float) -> Iterator[tuple[Method,
         if kind.supports(training, weight):
             method = first if first and type(first) is kind else kind(training, weight, full)
             try:
-                full = method.fit()
+                full = _representable(training, method.fit())
             except NotCertified as failure:
                 reason = str(failure)
             else:
                 yield method, full
     if full is None:
         raise NotCertified(reason)
+
+
+def _representable(training: Training, full: FullFit) -> FullFit:
+    """Predictions at new points come from α, whose terms may cancel far more than those of `primal` do."""
+    if full.primal is not None:
+        roots = training.design.spread(training.design.gram.root)
+        drift = EPS * np.linalg.norm(full.alpha * roots) * roots.max()
+        if not drift <= ROUGH * max(1.0, float(np.abs(full.predictions).max())):
+            raise NotCertified("The features are too large for this c_n in float64: standardise them.")
+    return full
 
 
 def _merged(known: Folds, points: Indices, new: Folds) -> Folds:

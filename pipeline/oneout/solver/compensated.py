@@ -10,6 +10,7 @@ from oneout.solver.precision import EPS
 LANES = 16  # independent sums, so that the loop vectorises without being reordered
 
 
+@strict
 def slip(terms: int) -> float:
     """The error of high + low from `product`, as a share of the terms' total size (Lemma 1.3)."""
     return ((terms / LANES + 2 * LANES) * EPS) ** 2

@@ -15,6 +15,7 @@ from oneout.solver.grams.registry import gram_of_kernel, gram_of_matrix
 from oneout.solver.linalg import distinct_rows, in_order_of_appearance
 
 LARGEST_RETRY = 6000  # sites whose whole matrix may be formed as a second try: 288 MB
+FEW_FEATURES = 128  # a system of this size is cheap, however few the points
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +60,33 @@ class Design:
         return None if self.given is None else Design(Dense(self.given), self.site)
 
     @cached_property
+    def feature_count(self) -> int:
+        """The number of the kernel's explicit features, or 0."""
+        first = None if self.kernel is None or self.inputs is None else self.kernel.features(self.inputs[:1])
+        return 0 if first is None else first.size
+
+    @property
+    def has_few_features(self) -> bool:
+        """Whether it has explicit features, and few enough to solve for their weights."""
+        return 0 < self.feature_count <= max(self.n, FEW_FEATURES)
+
+    @property
+    def features(self) -> Array | None:
+        """The kernel's explicit features at the sites."""
+        return self.featured.gram.as_features() if self.featured else None
+
+    @cached_property
     def featured(self) -> "Design | None":
         """The same sample on its kernel's explicit features, however few the points, if it has any."""
-        if self.kernel is None or self.inputs is None:
-            return None
-        if (first := self.kernel.features(self.inputs[:1])) is None:
+        if self.kernel is None or self.inputs is None or not self.feature_count:
             return None
         if self.gram.as_features() is not None and not self.gram.truncation:
             return self
         return Design(
-            Factored.of_features(self.kernel, self.inputs, first.size), self.site, self.kernel, self.inputs
+            Factored.of_features(self.kernel, self.inputs, self.feature_count),
+            self.site,
+            self.kernel,
+            self.inputs,
         )
 
     def forms(self) -> Iterator["Design"]:

@@ -15,7 +15,7 @@ from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.methods.base import LeastSquares
 from oneout.solver.methods.hard_margin import NotSeparable
-from oneout.solver.methods.ridge import Ridge
+from oneout.solver.methods.registry import METHODS
 from oneout.solver.tiny import with_sharp_tiny_folds
 from oneout.solver.training import Training
 
@@ -90,12 +90,18 @@ def _unit(y: Array, loss: Loss) -> float:
     return 2.0 ** max(math.frexp(largest)[1] - 1, -(WIDEST_RESCALING // loss.s))
 
 
+def _closed_form(training: Training, weight: float) -> LeastSquares:
+    """The most accurate one, for a fit of the squared loss that had to be iterated."""
+    kinds = [kind for kind in METHODS if issubclass(kind, LeastSquares) and kind.supports(training, weight)]
+    return kinds[-1](training, weight)
+
+
 def _fit(training: Training, weight: float, truth: Array | None, noise_variance: float) -> Fit:
     curve, unit = training.curve, training.curve.unit
     method, full, folds = fit_and_folds(training, weight * curve.weight_factor)
     complements, integrated = None, math.nan
     if curve.quadratic:
-        closed_form = method if isinstance(method, LeastSquares) else Ridge(training, weight)
+        closed_form = method if isinstance(method, LeastSquares) else _closed_form(training, weight)
         with suppress(NotCertified):
             complements = closed_form.complements()
             if truth is not None:
@@ -116,6 +122,7 @@ def _fit(training: Training, weight: float, truth: Array | None, noise_variance:
         y=restored(training.y),
         loss=curve.loss,
         weight=weight,
+        primal=None if full.primal is None else restored(full.primal),
         integrated_loo_error=integrated,
         complements=complements,
     )

@@ -6,6 +6,9 @@ from oneout.arrays import Array
 
 EPS = float(np.finfo(float).eps)
 ROUNDING = 2 * EPS  # a computed sum is taken to be off by at most this share of its terms' total size
+HOUSEHOLDER = 4 * ROUNDING  # the backward error of a QR, eigenvalue or singular value decomposition
+PROJECTION = 8 * ROUNDING  # the error of projecting a unit vector on the orthonormal columns that they give
+FIRST_ORDER = 1 / 8  # up to this relative perturbation, twice the first order bounds its effect
 TOLERANCE = 1e-6
 NOTHING = 1e-30  # far below the rounding of any number that matters: it keeps a divisor from being 0
 SETTLED = 1e-3  # a prediction sets the scale of the tolerance only if it is known to this share of itself

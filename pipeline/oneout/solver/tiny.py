@@ -31,6 +31,10 @@ def signs(design: Design, fit: Fit, points: Array, predictions: Array) -> Array:
 
     `predictions` are the fit's there. The design must have been made from a kernel.
     """
+    if fit.primal is not None and design.kernel is not None:
+        features = np.asarray(design.kernel.features(points))
+        values, rounding = features @ fit.primal, ROUNDING * np.abs(features) @ np.abs(fit.primal)
+        return np.sign(values) * (np.abs(values) > fit.distance * np.linalg.norm(features, axis=1) + rounding)
     reach = _overall_errors(design, fit, points)
     result, doubtful = np.sign(predictions), np.flatnonzero(np.abs(predictions) <= reach)
     if len(doubtful):
@@ -104,7 +108,7 @@ class _Coefficients:
             block = gram.block(stiff) - 2 * gram.precision * gram.diagonal[stiff].sum() * np.eye(len(stiff))
             with suppress(np.linalg.LinAlgError):
                 inverse = lapack.dpotri(cholesky(block), lower=True)[0].diagonal()
-                radius = distance + errors[~is_stiff] @ gram.root[~is_stiff]
+                radius = distance + (np.where(is_stiff, 0, errors) + ROUNDING * np.abs(a)) @ gram.root
                 errors[stiff] = np.minimum(errors[stiff], radius * np.sqrt(inverse))
         return np.asarray(np.bincount(self.site, errors + 2 * ROUNDING * np.abs(a)), float)
 

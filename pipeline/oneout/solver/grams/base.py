@@ -33,6 +33,10 @@ class RidgeErrors(NamedTuple):
     slope: Array
     distance: float  # a bound on ‖p − p*‖ for the full fit
 
+    @classmethod
+    def unknown(cls, sites: int) -> "RidgeErrors":
+        return cls(np.full(sites, np.inf), np.zeros(sites), np.inf)
+
 
 class Inverse:
     """B = (√w·G·√w + I/C)⁻¹ for one weight C, where w counts the points at each site."""

@@ -126,7 +126,7 @@ class _DenseInverse(Inverse):
         gram, counts, weight = self.gram, self.counts, self.weight
         error = self.looseness * gram.precision * (float(gram.diagonal @ counts) + 4 / weight)
         if not (error * weight < 0.25 and self.diagonal.min() > 0):
-            return RidgeErrors(np.full(len(gram), math.inf), np.zeros(len(gram)), math.inf)
+            return RidgeErrors.unknown(len(gram))
         size, rounding = math.sqrt(pooled @ (pooled / counts)), 8 * EPS * y_norm
         row = np.sqrt(weight * self.diagonal / counts)
         gain = 2 * error * row / pivots

@@ -149,7 +149,7 @@ class _LowRank(Inverse):
         trace = float(gram.diagonal @ counts)
         error = 2 * gram.precision * (trace + 4 / weight)
         if not (error * weight < 0.25 and self.diagonal.min() > 0):
-            return RidgeErrors(np.full(len(gram), math.inf), np.zeros(len(gram)), math.inf)
+            return RidgeErrors.unknown(len(gram))
         size, rounding = math.sqrt(pooled @ (pooled / counts)), 8 * EPS * y_norm
         leverage = np.maximum(1 - self.diagonal / weight, 0) / counts
         row = weight * (gram.root + np.sqrt(leverage * trace))

@@ -18,6 +18,7 @@ class FullFit(NamedTuple):
     norm_squared: float
     distance: float  # a bound on ‖p − p*‖
     solution: Solution | None = None  # the same on groups, so that a later method need not fit again
+    primal: Array | None = None  # weights of `design.features`, if they are what `distance` speaks of
 
 
 class Folds(NamedTuple):

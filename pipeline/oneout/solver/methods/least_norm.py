@@ -16,12 +16,9 @@ from oneout.errors import NotCertified
 from oneout.solver.design import LARGEST_RETRY, Design
 from oneout.solver.linalg import panels
 from oneout.solver.methods.base import Folds, FullFit, LeastSquares
-from oneout.solver.precision import ROUNDING, tolerance
+from oneout.solver.precision import FIRST_ORDER, HOUSEHOLDER, PROJECTION, tolerance
 from oneout.solver.training import Training
 
-LOOSENESS = 4  # the backward error of a decomposition, in units of the precision of what it is given
-PROJECTION = 8 * ROUNDING  # the error of a projection on computed singular vectors, for a unit vector
-FIRST_ORDER = 1 / 8  # up to this relative change of the least eigenvalue, twice the first order is a bound
 CANCELS = 0.01  # below this, 1 − leverage is taken from the projected unit vector itself
 ADVICE = "The Gram matrix is too nearly singular for c_n = inf in float64: use a large finite c_n."
 
@@ -52,7 +49,7 @@ def _range_of_matrix(design: Design, matrix: Array) -> Range:
     values, vectors = eigh(
         (matrix * root * root[:, None]).T, driver="evd", overwrite_a=True, check_finite=False
     )
-    error = LOOSENESS * design.gram.precision * float(design.gram.diagonal @ design.counts)
+    error = (HOUSEHOLDER + design.gram.precision) * float(design.gram.diagonal @ design.counts)
     return Range(vectors[:, values > error], values[values > error], error, 0.0)
 
 
@@ -61,7 +58,7 @@ def _range_of_features(design: Design, features: Array) -> Range:
         features * np.sqrt(design.counts)[:, None], full_matrices=False, check_finite=False
     )
     trace = float(roots @ roots)
-    error, left_out = LOOSENESS * ROUNDING * math.sqrt(trace), design.gram.truncation * trace
+    error, left_out = HOUSEHOLDER * math.sqrt(trace), design.gram.truncation * trace
     kept = roots > max(error, math.sqrt(left_out))
     return Range(vectors[:, kept], roots[kept] ** 2, left_out, error)
 

@@ -6,7 +6,23 @@ from oneout.solver.methods.expansion import Expansion
 from oneout.solver.methods.least_norm import LeastNorm
 from oneout.solver.methods.pieces import Pieces
 from oneout.solver.methods.pivoting import Pivoting, WholePivoting
+from oneout.solver.methods.precise.method import LastResort, Precise
+from oneout.solver.methods.primal_ridge import PrimalRidge
+from oneout.solver.methods.quick_chord import QuickChord
 from oneout.solver.methods.refit import Refit
 from oneout.solver.methods.ridge import Ridge
 
-METHODS: list[type[Method]] = [Ridge, LeastNorm, Pivoting, WholePivoting, Pieces, Expansion, Chord, Refit]
+METHODS: list[type[Method]] = [
+    Ridge,
+    PrimalRidge,
+    LeastNorm,
+    Pivoting,
+    WholePivoting,
+    Pieces,
+    Expansion,
+    QuickChord,
+    Precise,
+    Chord,
+    LastResort,
+    Refit,
+]

@@ -1,0 +1,200 @@
+"""One correction of an iterate, in float64. It works on changes, so it is as accurate as they are small.
+
+It minimises ½‖v + δv‖² + Σ (each loss, smoothed by a proximal term c/2·δa²) by Newton's method. At a trial δv
+each point asks for the change d of its coefficient, and the gradient is ρ + δv − Φᵀd.
+The shapes are those of `residuals`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Array
+from oneout.model.losses import POWER, Form
+from oneout.solver.compensated import add
+from oneout.solver.compiled import compiled, inner, strict
+from oneout.solver.duals import slide
+from oneout.solver.methods.precise.residuals import NOISE, Iterate, Residuals, Space, pull_at
+from oneout.solver.precision import EPS
+from oneout.solver.vectors import add_scaled, assign, dot
+
+STEPS = 100  # from a cold start, a separable sample gains about one unit of margin a step
+DECREMENT = (
+    1e-8  # Newton's squared decrement must fall by this factor; the last step then gains as much again
+)
+STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
+TRIALS = 60  # of a line search
+DESCENT, ASCENT = 0.25, 0.01  # it ends where the slope is between these shares of the first one, down and up
+LONGEST = 64.0  # the longest step, in Newton steps
+INSIDE = 0.1  # a guess within this share of the bracket from its far end is creeping, and bisection is faster
+
+
+class Hessian(NamedTuple):
+    """I + Φᵀ·diag(curvature)·Φ = lower·lowerᵀ"""
+
+    lower: Array  # (r, r)
+    curvature: Array  # (m,)
+
+
+class Demand(NamedTuple):
+    """What the points ask for. Each has shape (m,)."""
+
+    change: Array  # d
+    curvature: Array  # −∂d/∂p
+    flat: Array  # the coefficient itself, which is exact where the curvature is 0
+
+
+@strict
+def _ask(form: Form, w: Array, c: Array, iterate: Iterate, now: Residuals, move: Array, out: Demand) -> None:
+    """d = (b − a + h·(z − p)) / (1 + c·h) at the moved predictions p, where (z, b) is their projection.
+
+    That equals b − a, but unlike b − a it is not spoilt by the rounding of the projection.
+    """
+    count, sides, a, a_low = len(w), now.sides, iterate.a, iterate.a_low
+    change, curvature, flat = out
+    if form.family != POWER or form.degree >= 1:  # c = 0
+        for i in range(count):
+            exact, rounded, curvature[i] = pull_at(form, w[i], now.excess[i] - sides[i] * move[i])
+            flat[i] = sides[i] * exact
+            change[i] = ((flat[i] - a[i]) + sides[i] * rounded) - a_low[i]
+        return
+    x, signs, total, landed = np.empty(count), np.empty(count), np.empty(count), np.empty(count)
+    for i in range(count):
+        x[i], signs[i] = now.excess[i] - sides[i] * move[i], sides[i]
+        if not form.one_sided and x[i] + c[i] * sides[i] * a[i] < -form.epsilon:
+            x[i], signs[i] = -x[i] - 2 * form.epsilon, -sides[i]
+        total[i] = x[i] + c[i] * signs[i] * a[i]
+    slide(form, w, c, total, landed, flat, curvature)
+    for i in range(count):
+        flat[i], damping = signs[i] * flat[i], 1 / (1 + c[i] * curvature[i])
+        change[i] = damping * (((flat[i] - a[i]) - a_low[i]) + curvature[i] * signs[i] * (x[i] - landed[i]))
+        curvature[i] *= damping
+
+
+@inner
+def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
+    """Factorise the Hessian for this curvature, unless the present factor is close enough."""
+    (count, rank), (lower, old), root = space.features.shape, hessian, space.root
+    changed = 0
+    for i in range(count):
+        matters = abs(curvature[i] - old[i]) * root[i] ** 2 * count > STALE
+        changed += matters & (abs(curvature[i] - old[i]) > STALE * old[i])
+    if not changed:
+        return
+    assign(old, curvature)
+    scaled, held = np.empty((count, rank)), 0
+    for i in range(count):
+        if curvature[i] > 0:
+            factor, source, target = math.sqrt(curvature[i]), space.features[i], scaled[held]
+            for j in range(rank):
+                target[j] = factor * source[j]
+            held += 1
+    moment = np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank))
+    for i in range(rank):
+        for j in range(i):
+            lower[i, j] = (moment[i, j] - dot(lower[i, :j], lower[j, :j])) / lower[j, j]
+        # A pivot that is lost in rounding is raised, which only shortens a step.
+        pivot = moment[i, i] - dot(lower[i, :i], lower[i, :i])
+        lower[i, i] = math.sqrt(1 + max(pivot, 4 * EPS * moment[i, i]))
+
+
+@inner
+def solve_with(hessian: Hessian, x: Array) -> None:
+    """x ← H⁻¹x"""
+    lower = hessian.lower
+    for i in range(len(x)):
+        x[i] = (x[i] - dot(lower[i, :i], x[:i])) / lower[i, i]
+    for i in range(len(x) - 1, -1, -1):
+        x[i] /= lower[i, i]
+        add_scaled(x[:i], -x[i], lower[i, :i])
+
+
+@compiled
+def correct(
+    form: Form, space: Space, w: Array, c: Array, iterate: Iterate, now: Residuals, hessian: Hessian
+) -> float:
+    """Improve the iterate in place, and move `now` along in float64. Returns the largest move of a p."""
+    count, rank = space.features.shape
+    demand = Demand(np.empty(count), np.empty(count), np.empty(count))
+    shift, gradient, step = np.zeros(rank), np.empty(rank), np.empty(rank)  # shift is δv
+    moved, move, trial = np.zeros(count), np.empty(count), np.zeros(count)
+    first, largest, stuck = 0.0, 0.0, False
+    _ask(form, w, c, iterate, now, trial, demand)
+    for turn in range(STEPS):
+        _refresh(space, demand.curvature, hessian)
+        for j in range(rank):
+            step[j] = gradient[j] = dot(space.transposed[j], demand.change) - now.imbalance[j] - shift[j]
+        solve_with(hessian, step)
+        np.dot(space.features, step, move)
+        decrement = dot(gradient, step)
+        first = max(first, decrement)
+        if stuck or turn == STEPS - 1 or not decrement > DECREMENT * first + _noise(space, iterate, demand):
+            break
+        # The slope along the step is a rising function, whose zero is sought in a bracket.
+        fixed, square = dot(now.imbalance, step) + dot(shift, step), dot(step, step)
+        length, low, high = 1.0, 0.0, math.inf
+        for attempt in range(TRIALS):
+            for i in range(count):
+                trial[i] = moved[i] + length * move[i]
+            _ask(form, w, c, iterate, now, trial, demand)
+            slope = fixed + length * square - dot(demand.change, move)
+            if -DESCENT * decrement <= slope <= ASCENT * decrement or attempt == TRIALS - 1:
+                break
+            if slope < 0 and length >= LONGEST:
+                break
+            low, high = (length, high) if slope < 0 else (low, length)
+            length = _next_length(low, high, length - slope / _bend(demand, move, square))
+        add_scaled(shift, length, step)
+        assign(moved, trial)
+        stuck = attempt == TRIALS - 1
+    add_scaled(shift, 1.0, step)
+    for i in range(count):
+        demand.change[i] -= hessian.curvature[i] * move[i]
+        now.excess[i] -= now.sides[i] * (moved[i] + move[i])
+        largest = max(largest, abs(moved[i] + move[i]))
+    now.imbalance[:] = 0.0
+    _update(form, space.y, w, iterate, shift, demand)
+    return largest
+
+
+@inner
+def _noise(space: Space, iterate: Iterate, demand: Demand) -> float:
+    """The squared decrement that the rounding of the curves alone can cause. No line search sees below it."""
+    total, h, a, root = 0.0, demand.curvature, iterate.a, space.root
+    for i in range(len(h)):
+        total += (NOISE * a[i]) ** 2 * min(1 / h[i], root[i] ** 2) if h[i] > 0 else 0.0
+    return total
+
+
+@inner
+def _bend(demand: Demand, move: Array, square: float) -> float:
+    """The second derivative along a step of this squared length."""
+    for i in range(len(move)):
+        square += demand.curvature[i] * move[i] ** 2
+    return square
+
+
+@inner
+def _next_length(low: float, high: float, newton: float) -> float:
+    """Newton's guess at the zero of the slope, if the bracket (low, high) bears it out."""
+    if high == math.inf:
+        return min(max(newton, 2 * low), LONGEST)
+    return newton if low < newton < high - INSIDE * (high - low) else (low + high) / 2
+
+
+@strict
+def _update(form: Form, y: Array, w: Array, iterate: Iterate, shift: Array, demand: Demand) -> None:
+    """v += δv and a += d, with a kept within the range of its curve, and exact on a flat piece."""
+    a, a_low, v, v_low = iterate
+    for j in range(len(v)):
+        v[j], v_low[j] = add(v[j], v_low[j], shift[j])
+    for i in range(len(a)):
+        a[i], a_low[i] = add(a[i], a_low[i], demand.change[i])
+        most = w[i] * (form.gain if form.degree == 0 else form.cap)
+        if demand.curvature[i] == 0:
+            a[i], a_low[i] = demand.flat[i], 0.0
+        elif (abs(a[i]) - most) + math.copysign(1.0, a[i]) * a_low[i] > 0:
+            a[i], a_low[i] = math.copysign(most, a[i]), 0.0
+        elif form.one_sided and y[i] * a[i] < 0:
+            a[i], a_low[i] = 0.0, 0.0

@@ -1,0 +1,94 @@
+"""Iterative refinement of one fit, and of many folds. The shapes are those of `residuals`."""
+
+import math
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.model.losses import POWER, Form
+from oneout.solver.compiled import compiled, inner
+from oneout.solver.methods.precise.correction import Hessian, correct, solve_with
+from oneout.solver.methods.precise.residuals import Iterate, Space, distance_of, residuals_of
+from oneout.solver.precision import EPS, NOTHING, TOLERANCE
+from oneout.solver.vectors import assign, dot
+
+ROUNDS = 60
+PATIENCE = 4  # rounds that do not halve the distance, after which it gives up
+AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
+
+# The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
+FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
+SHRINK = 100  # from one round to the next
+SHORTEST_STEP = 1e-13  # as a share of K(x, x). Below this the Hessian's factor would be rounding.
+COARSE = 1e-6  # while predictions move by more than this, residuals in float64 will do
+
+
+@compiled
+def refine(
+    form: Form, space: Space, w: Array, iterate: Iterate, hessian: Hessian, root: float
+) -> tuple[Array, float]:
+    """Iterate in place until distance·root meets the aim. Returns the predictions and the distance."""
+    count, largest_y, largest_a = len(w), NOTHING, 0.0
+    for i in range(count):
+        largest_y, largest_a = max(largest_y, abs(space.y[i])), max(largest_a, abs(iterate.a[i]))
+    c, share = np.zeros(count), FIRST_STEP
+    best, stalls, now = math.inf, 0, residuals_of(form, space, iterate)
+    kinked = form.family == POWER and form.degree < 1
+    distance = math.inf
+    for turn in range(ROUNDS):
+        shrinking = False
+        for i in range(count if kinked else 0):
+            size = space.root[i] ** 2 + NOTHING
+            wanted = share * min(size, largest_y / largest_a)
+            c[i] = max(wanted, SHORTEST_STEP * size)
+            shrinking |= wanted >= c[i]
+        share /= SHRINK
+        moved = correct(form, space, w, c, iterate, now, hessian)
+        if shrinking and moved > COARSE and turn < ROUNDS - 1:
+            continue
+        now = residuals_of(form, space, iterate)
+        distance = distance_of(form, space, w, iterate, now)
+        stalls, best = (
+            0 if distance < best / 2 or shrinking or moved > COARSE else stalls + 1,
+            min(best, distance),
+        )
+        if distance * root <= AIM or stalls >= PATIENCE or not moved < math.inf:
+            break
+    return now.p, distance
+
+
+@inner
+def _sensitivity(space: Space, iterate: Iterate, hessian: Hessian, k: int) -> float:
+    """How far prediction k moves, in the mean square, if each entry of G moves by one ulp at random.
+
+    To first order it moves by rowᵀ·δG·a, where row = e_k − W·Φ·H⁻¹·φ_k.
+    """
+    solved, total, a = space.features[k].copy(), 0.0, iterate.a
+    solve_with(hessian, solved)
+    for i in range(len(space.matrix)):
+        row = (i == k) - hessian.curvature[i] * dot(space.features[i], solved)
+        entries, squares = space.matrix[i], 0.0
+        for j in range(len(a) if row else 0):
+            squares += (entries[j] * a[j]) ** 2
+        total += row**2 * squares
+    return EPS * math.sqrt(total / 2)
+
+
+@compiled
+def refine_folds(
+    form: Form, space: Space, w: Array, full: Iterate, hessian: Hessian, groups: Indices, own_weights: Array
+) -> tuple[Array, Array]:
+    """The prediction and its error for each of the groups, whose weight becomes its own weight.
+
+    groups, own_weights, results: (folds,).
+    """
+    predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
+    for fold, k in enumerate(groups):
+        iterate = Iterate(full.a.copy(), full.a_low.copy(), full.v.copy(), full.v_low.copy())
+        own = Hessian(hessian.lower.copy(), hessian.curvature.copy())
+        assign(weights, w)
+        weights[k] = own_weights[fold]
+        p, distance = refine(form, space, weights, iterate, own, space.root[k])
+        predictions[fold] = p[k]
+        errors[fold] = distance * space.root[k] + EPS * abs(p[k]) + _sensitivity(space, iterate, own, k)
+    return predictions, errors

@@ -1,0 +1,111 @@
+"""The last resort as a method: for any built-in loss, on explicit features or on the whole matrix."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.model.losses import Form
+from oneout.solver.design import LARGEST_RETRY
+from oneout.solver.grams.truncated import pivoted_cholesky
+from oneout.solver.methods.base import Folds, FullFit, Method, require
+from oneout.solver.methods.precise.correction import Hessian
+from oneout.solver.methods.precise.folds import refine, refine_folds
+from oneout.solver.methods.precise.residuals import Iterate, Space
+from oneout.solver.precision import EPS, tolerance
+from oneout.solver.training import Training
+
+LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
+CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
+MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
+
+
+def is_cheap(training: Training) -> bool:
+    """Whether a precise fold costs less than the refits and brackets that would take its place."""
+    design = training.design
+    if design.has_few_features:
+        return design.feature_count <= LOW_RANK and design.n <= MOST_GROUPS
+    if design.n <= LOW_RANK or design.n > CHEAP_MATRIX:
+        return design.n <= LOW_RANK
+    features = training.groups.gram.entrywise.as_features()
+    return (len(design.gram) if features is None else features.shape[1]) <= LOW_RANK
+
+
+class Precise(Method):
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return training.curve.form is not None and weight < math.inf and is_cheap(training)
+
+    @property
+    def _form(self) -> Form:
+        assert self.training.curve.form is not None
+        return self.training.curve.form
+
+    @cached_property
+    def _space(self) -> Space:
+        design, groups = self.training.design, self.training.groups
+        sites = np.empty(len(groups.y), np.intp)
+        sites[groups.member] = design.site
+        if design.has_few_features:
+            assert design.features is not None
+            features, matrix = design.features[sites], np.empty((0, 0))
+            root = np.linalg.norm(features, axis=1)
+        else:
+            matrix = np.ascontiguousarray(design.rows(sites)[:, sites])
+            root = np.sqrt(np.maximum(matrix.diagonal(), 0))
+            factor = pivoted_cholesky(root**2, matrix.__getitem__, any_rank=True)
+            features = np.zeros((len(sites), 1)) if factor is None else factor.features
+        return Space(groups.y, root, np.array(features, order="C"), np.array(features.T, order="C"), matrix)
+
+    def _refined(self, w: Array, iterate: Iterate, subject: str) -> tuple[Array, float, Hessian]:
+        """All predictions of a fit with these weights, and its distance. It changes the iterate."""
+        space = self._space
+        hessian = Hessian(np.eye(len(iterate.v)), np.zeros(len(w)))
+        p, distance = refine(self._form, space, w, iterate, hessian, space.root.max())
+        require(distance * space.root.max(), tolerance(p), subject)
+        return p, distance, hessian
+
+    def fit(self) -> FullFit:
+        groups, (count, rank) = self.training.groups, self._space.features.shape
+        self._full = Iterate(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
+        self._p, distance, self._hessian = self._refined(
+            self.weight * groups.counts, self._full, "The full fit"
+        )
+        a, p, on_features = self._full.a, self._p, not len(self._space.matrix)
+        self._distance = distance
+        return FullFit(
+            alpha=groups.spread(a / groups.counts),
+            predictions=groups.spread(p),
+            norm_squared=float(self._full.v @ self._full.v) if on_features else max(float(a @ p), 0.0),
+            distance=distance if on_features else distance + EPS * float(np.abs(a) @ self._space.root),
+            primal=self._full.v if on_features else None,
+        )
+
+    def folds(self, points: Indices) -> Folds:
+        groups, space, full = self.training.groups, self._space, self._full
+        w, own_weights = self.weight * groups.counts, self.weight * (groups.counts - 1)
+        chosen = groups.member[points]
+        # If a = 0, the full fit solves the fold too.
+        predictions, errors = self._p.copy(), self._distance * space.root + EPS * np.abs(self._p)
+        moving = np.unique(chosen[(full.a[chosen] != 0) | bool(len(space.matrix))])
+        predictions[moving], errors[moving] = refine_folds(
+            self._form, space, w, full, self._hessian, moving, own_weights[moving]
+        )
+        last_alpha = None
+        if points[-1] == len(groups.member) - 1:
+            last, iterate = groups.member[-1], Iterate(*(part.copy() for part in full))
+            w[last] = own_weights[last]
+            self._refined(w, iterate, "The last fold")
+            last_alpha = groups.without_last(iterate.a)
+        return Folds(predictions[chosen], errors[chosen], last_alpha)
+
+
+class LastResort(Precise):
+    """The same where it is dear, after every other method."""
+
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        if training.curve.form is None or weight == math.inf or is_cheap(training):
+            return False
+        return len(training.groups.y) <= (MOST_GROUPS if training.design.has_few_features else LARGEST_RETRY)
