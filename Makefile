@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: quickstart test lint wheel bench results
+.PHONY: quickstart test lint wheel lowest bench results
 
 quickstart: .venv/installed
 	$(BIN)/oneout run quickstart
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 
 wheel: .venv/installed-dev
 	bash .ci/wheel
+
+lowest:
+	bash .ci/lowest
 
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/solver.py

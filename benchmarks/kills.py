@@ -30,7 +30,7 @@ def main() -> None:
         os.environ["ONEOUT_TEST_TRAPS"] = str(traps := Path(root, "traps"))
         traps.mkdir()
         with own_cluster(n_workers=1, host="127.0.0.1") as client:
-            ordeal = Ordeal(Path(root), traps, client, rounds=3, volleys=6)
+            ordeal = Ordeal(Path(root), traps, client, rounds=2, volleys=13)
         for seed in count(arguments.seed):
             ordeal.endure(seed)
             print(

@@ -53,7 +53,7 @@ class Ordeal:
         The undisturbed runs and the shards are made once, on `client`.
         """
         self.root, self.traps, self.rounds, self.volleys = root, traps, rounds, volleys
-        self.counts, draws = Counter(), 150 * rounds * volleys
+        self.counts, draws = Counter(), 20 + 50 * rounds * volleys
         self.small = saved(study(draws, bounds=["default"], **SMALL), root / "small.toml")
         self.large = saved(study(draws + 20, bounds=["default"], **LARGE), root / "large.toml")
         self.undisturbed, self.shards = root / "undisturbed", [root / "shard0", root / "shard1"]
@@ -97,7 +97,7 @@ class Ordeal:
         sound = stored(self.out)
         self.expected = {0}
         self.litter = {*self.out.glob(".staging/*"), *self.out.glob(".staging/*/*")}
-        (self.traps / "dawdle").touch()  # slow draws, so that faults find work under way
+        (self.traps / "crawl").touch()  # slow draws, so that faults find work under way
         arguments = *self.arguments, "--out", self.out
         with Command(self.root / "attempt.log", *arguments, program=[SABOTEUR]) as self.command:
             for fault in faults:

@@ -82,7 +82,7 @@ def test_a_command_that_hangs_is_given_up(stand_in, tmp_path, monkeypatch):
 
 def test_jobs_are_looked_for_on_their_own_cluster(stand_in):
     calls = stand_in("squeue", "CLUSTER: far\n77")
-    alive, gone = (sites.Job(number, ("scancel",), "far") for number in ("77", "78"))
+    alive, gone = (sites.BatchJob(number, ("scancel",), "far") for number in ("77", "78"))
     assert sites.unlisted([alive, gone]) == {gone}
     assert "--clusters=far" in calls()[0]
     stand_in("squeue", status=1)
@@ -118,9 +118,9 @@ def test_a_directive_of_htcondor_must_be_a_pair(tmp_path):
 def test_jobs_are_cancelled_when_their_driver_is_killed(stand_in):
     calls = stand_in("scancel")
     script = (
-        "import os\nfrom oneout.sweep.janitor import Job, janitor\n"
+        "import os\nfrom oneout.sweep.janitor import BatchJob, janitor\n"
         "with janitor() as cleaner:\n"
-        "    jobs = [Job(number, ('scancel', '--clusters=far')) for number in '123']\n"
+        "    jobs = [BatchJob(number, ('scancel', '--clusters=far')) for number in '123']\n"
         "    for job in jobs: cleaner.watch(job)\n"
         "    cleaner.cancel(jobs[1])\n"
         "    os.killpg(0, 9)\n"

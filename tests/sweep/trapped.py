@@ -68,6 +68,8 @@ class Wave:
                 time.sleep(0.05)
         if is_set("dawdle"):
             time.sleep(0.05)
+        if is_set("crawl"):
+            time.sleep(0.2)
         rows = streams.inputs.integers(80, size=n)
         return [column[rows] for column in self.population()[1:]]
 

@@ -13,17 +13,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
 from typing import IO
 
-from oneout.sweep.sites import COMMAND_SECONDS, Job, environment
+from oneout.sweep.sites import COMMAND_SECONDS, BatchJob, environment
 
 
 @dataclass(frozen=True)
 class Janitor:
     pipe: IO[str]
 
-    def watch(self, job: Job) -> None:
+    def watch(self, job: BatchJob) -> None:
         print(json.dumps(["watch", astuple(job)]), file=self.pipe, flush=True)
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: BatchJob) -> None:
         print(json.dumps(["cancel", astuple(job)]), file=self.pipe, flush=True)
 
 
@@ -47,7 +47,7 @@ def janitor() -> Iterator[Janitor]:
             process.wait(COMMAND_SECONDS)
 
 
-def _cancel(jobs: Iterable[Job]) -> None:
+def _cancel(jobs: Iterable[BatchJob]) -> None:
     numbers = defaultdict(list)
     for job in jobs:
         numbers[job.cancel].append(job.number)
@@ -58,10 +58,10 @@ def _cancel(jobs: Iterable[Job]) -> None:
 
 def _serve() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: None)  # Slurm sends it to all of a driver's job
-    watched: set[Job] = set()
+    watched: set[BatchJob] = set()
     for line in sys.stdin:
         order, (number, command, cluster) = json.loads(line)
-        watched.add(job := Job(number, tuple(command), cluster))
+        watched.add(job := BatchJob(number, tuple(command), cluster))
         if order == "cancel":
             watched.remove(job)
             _cancel([job])

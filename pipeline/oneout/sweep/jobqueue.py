@@ -46,7 +46,7 @@ class _Jobs:
         self.profile, self.address, self.shared = profile, address, shared
         self.cleaner, self.thread = cleaner, thread
         self.fleet = Fleet(profile.keys.jobs, profile.lifetime)
-        self.jobs: dict[str, sites.Job] = {}
+        self.jobs: dict[str, sites.BatchJob] = {}
         self.retired: set[str] = set()  # the addresses of workers whose job was cancelled
         self.closing = False
         self._accepted = -math.inf  # when a submission last succeeded, or a job was last seen

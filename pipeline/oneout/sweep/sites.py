@@ -27,7 +27,7 @@ class Rejected(Exception):
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     number: str
     cancel: tuple[str, ...]  # the command, less the number
     cluster: str | None = None  # Slurm's, where it has several
@@ -48,7 +48,7 @@ def _run(command: list[str], text: str = "") -> subprocess.CompletedProcess[str]
     )
 
 
-def submit(scheduler: str, template: Any) -> Job:
+def submit(scheduler: str, template: Any) -> BatchJob:
     """Submit one of dask-jobqueue's jobs. Its own way has no time limit, and drops LSF's reasons."""
     command, script = shlex.split(template.submit_command), template.job_script()
     try:
@@ -70,12 +70,12 @@ def submit(scheduler: str, template: Any) -> Job:
     if answer.returncode or not found:
         raise Rejected(" ".join(f"{answer.stderr} {answer.stdout}".split()) or "it gave no reason")
     cluster = found[-1].groupdict().get("cluster")
-    return Job(found[-1]["number"], (*shlex.split(template.cancel_command), *_on(cluster)), cluster)
+    return BatchJob(found[-1]["number"], (*shlex.split(template.cancel_command), *_on(cluster)), cluster)
 
 
-def unlisted(jobs: Collection[Job]) -> set[Job]:
+def unlisted(jobs: Collection[BatchJob]) -> set[BatchJob]:
     """Slurm's jobs that ended without a word: cancelled in the queue, or on a lost node."""
-    gone: set[Job] = set()
+    gone: set[BatchJob] = set()
     for cluster in {job.cluster for job in jobs}:
         try:
             answer = _run(
