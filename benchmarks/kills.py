@@ -11,7 +11,8 @@ import time
 from itertools import count
 from pathlib import Path
 
-from oneout.sweep.clusters import own_cluster
+from oneout.sweep.clusters import local
+from oneout.sweep.resources import Need
 
 sys.path.remove(str(Path(__file__).resolve().parent))  # whose sweep.py would hide tests/sweep
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -29,8 +30,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         os.environ["ONEOUT_TEST_TRAPS"] = str(traps := Path(root, "traps"))
         traps.mkdir()
-        with own_cluster(n_workers=1, host="127.0.0.1") as client:
-            ordeal = Ordeal(Path(root), traps, client, rounds=2, volleys=13)
+        with local(Need(0, 20), 1) as workers:
+            ordeal = Ordeal(Path(root), traps, workers.client, rounds=2, volleys=13)
         for seed in count(arguments.seed):
             ordeal.endure(seed)
             print(

@@ -82,9 +82,17 @@ def test_a_frozen_worker_holds_up_no_other(moment, restartable):
     assert simulation.now < 0.02 * len(EVERY) + 3  # what the other takes alone
 
 
+def test_draws_that_all_silence_their_workers_are_not_taken_for_killers():
+    """As a long call does that holds the GIL."""
+    simulation = simulated(usual=100, workers=200)
+    simulation.rota.pulse = lambda number, pulse, now: None
+    assert simulation.run().stored().keys() == EVERY and not simulation.failed()
+
+
 def test_the_only_worker_is_restarted_when_it_freezes():
     simulation = simulated(workers=1)
     simulation.at(10, simulation.frozen.add, "worker0")
+    assert simulation.run(until=25).rota.silent == 1
     assert simulation.run(until=60).stored().keys() == EVERY
 
 

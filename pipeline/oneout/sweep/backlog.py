@@ -20,7 +20,7 @@ from oneout.sweep.tasks import DrawTask, FactsTask, Known
 
 SHORTEST_TASK = 1.5  # seconds; Dask and the store cost about 20 ms a task
 LONGEST_TASK = 600.0
-TASKS_A_SECOND = 40  # from all workers together; the driver can handle about 150
+TASKS_A_SECOND = 40  # from all workers together, and as many pulses; one Python process must keep up
 SHARE_OF_RUN = 1 / 30  # of the time so far, that a block lasts; a kill loses half a block on average
 _MOST_FITS = 250_000  # in one task, which caps its memory
 
@@ -114,6 +114,10 @@ class Job:
             dense = len(self.whole.cells) * 0.3 * (self.n / 1000) ** 2
             usual = max(_TIMES_THE_MEAN * dense, _TIMES_THE_LONGEST * self.in_vain)
         return max(LEAST_PATIENCE, usual)
+
+    def is_whole(self, block: DrawTask) -> bool:
+        """Whether a block of this job has all its cells."""
+        return len(block.cells) == len(self.whole.cells)
 
     def pop(self, count: int) -> Indices:
         taken = []

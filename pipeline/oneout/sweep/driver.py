@@ -65,7 +65,7 @@ class Driver:
             left, sure = rota.time_left(self.dispatcher.now)
             workers = len(self.dispatcher.workers.roster)
             self.watcher.progress(
-                Headway("fits", self.fits, total, left, sure, rota.slow, workers, last_round)
+                Headway("fits", self.fits, total, left, sure, rota.slow, workers, rota.silent, last_round)
             )
 
         for outcome in self._outcomes(tick):
@@ -141,7 +141,7 @@ class Driver:
         if isinstance(task, FactsTask):
             self.watcher.say(f"The constants at {place} have not been found in {waited}. They will go last.")
             return
-        others = f"its cell's take {slow.usual:.2g} s" if slow.usual else "no other of its cell has ended"
+        others = f"fits like it take {slow.usual:.2g} s" if slow.usual else "neither has any like it"
         self.watcher.say(
             f"Draw {what} has not ended in {waited}, and {others}. It will go last; "
             "--time-limit would record it as failed. To look into it:\n"

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from oneout.sweep.backlog import TASKS_A_SECOND, Backlog, Job, block_seconds
+from oneout.sweep.backlog import TASKS_A_SECOND, Backlog, block_seconds
 from oneout.sweep.events import Event, Finished, Flight, GivenUp, Recall, Restart, Roster, Slow, Ticket
 from oneout.sweep.messages import Pulse, Receipt, Terms
 from oneout.sweep.resources import WORKER_BYTES
@@ -36,23 +36,20 @@ class Rota:
     backlog: Backlog = field(default_factory=lambda: Backlog([], {}))
     events: deque[Event] = field(default_factory=deque)
     flights: dict[int, Flight] = field(default_factory=dict)  # by number; each takes up its worker's thread
-    threads: int = 1
+    threads: int = 1  # that answer
+    silent: int = 0  # workers
     _roster: Roster = field(default_factory=dict)
     _largest: float = 0.0  # memory of a worker
     _free: dict[str, int] = field(default_factory=dict)  # address → idle threads, if it has any
     _answered: set[str] = field(default_factory=set)  # workers that have finished loading oneout
     _resting: dict[str, float] = field(default_factory=dict)  # address → until when
-    _open: dict[Ticket, list[Flight]] = field(
-        default_factory=dict
-    )  # tickets under way, with all their copies
+    _open: dict[Ticket, list[Flight]] = field(default_factory=dict)  # under way, with all their copies
     _numbers: Iterator[int] = field(default_factory=count)
     _deaths: int = 0  # of pieces, since a task last came back
     # Tickets wait in this order: `_first`, the backlog, `_silent`, `_blamed`, `_slow`.
     _first: deque[Ticket] = field(default_factory=deque)
     _silent: deque[Ticket] = field(default_factory=deque)  # under way, and worth a copy
-    _blamed: deque[Ticket] = field(
-        default_factory=deque
-    )  # a stack, so that the search soon finds sound pieces
+    _blamed: deque[Ticket] = field(default_factory=deque)  # a stack, to reach sound pieces soon
     _slow: deque[Ticket] = field(default_factory=deque)
     finishing: bool = True  # whether slow tickets are handed out, or kept for later
 
@@ -88,9 +85,8 @@ class Rota:
                     break
                 threads = worker.threads if ticket.alone else 1
                 terms = self._terms(ticket, seconds)
-                flights.append(
-                    flight := Flight(next(self._numbers), ticket, address, threads, terms, now, now)
-                )
+                flight = Flight(next(self._numbers), ticket, address, threads, terms, now, now)
+                flights.append(flight)
                 self.flights[flight.number] = flight
                 self._open.setdefault(ticket, []).append(flight)
                 self._free[address] -= threads
@@ -139,10 +135,8 @@ class Rota:
         if flight := self.flights.get(number):
             flight.heard = now
             self._answered.add(flight.address)
-            patience = self._patience(flight)
-            if (
-                ticket := flight.ticket
-            ).slow and self._waiting:  # or one that never ends would starve the rest
+            ticket, patience = flight.ticket, self._patience(flight)
+            if ticket.slow and self._waiting:  # or one that never ends would starve the rest
                 patience = max(_LONGER_TURN * ticket.slow, ticket.job.patience if ticket.job else 0)
             if patience <= pulse.age < flight.terms.step_seconds:
                 self.events.append(Recall(flight, pulse.done))
@@ -163,10 +157,10 @@ class Rota:
                 self.backlog.finish(job, done.size, receipt)
         if begun < task.items:
             rest = task.part(slice(begun, None))
-            if job and isinstance(rest, DrawTask) and len(rest.cells) == len(job.whole.cells):
+            if job and isinstance(rest, DrawTask) and job.is_whole(rest):
                 self.backlog.give_back(job, rest.draws)
-            else:
-                self._first.append(replace(ticket, task=rest))
+            else:  # these are dear, so other workers may as well share them
+                self._first.extend(replace(ticket, task=piece) for piece in rest.split())
         if receipt.stuck:
             stuck = replace(ticket, task=task.part(slice(receipt.done, begun)))
             self._overran(stuck, receipt.waited, flight.terms.step_seconds)
@@ -174,8 +168,7 @@ class Rota:
     def _overran(self, ticket: Ticket, waited: float, limit: float) -> None:
         """Narrow it down to single fits. Those wait until the rest is done, or fail at the limit."""
         task, job = ticket.task, ticket.job
-        whole = job and isinstance(task, DrawTask) and len(task.cells) == len(job.whole.cells)
-        if whole and job and isinstance(task, DrawTask) and not job.fits and waited < limit:
+        if job and isinstance(task, DrawTask) and job.is_whole(task) and not job.fits and waited < limit:
             self.backlog.postpone(job, task.draws, waited)
             self.events.append(Slow(task, waited, None))
         elif task.size > 1:
@@ -195,9 +188,8 @@ class Rota:
         for flight in list(self.flights.values()):
             if flight.address not in roster:
                 del self.flights[flight.number]
-                self._lose(
-                    flight, blame=flight.address not in retired and flight.address not in self._resting
-                )
+                sent_away = flight.address in retired or flight.address in self._resting
+                self._lose(flight, blame=not sent_away)
                 continue
             self._free[flight.address] -= flight.threads
             if (silence := now - flight.heard) > SILENT_PULSES * flight.terms.pulse_seconds:
@@ -205,15 +197,13 @@ class Rota:
                 self._missed(flight, silence, now)
         self._free = {address: threads for address, threads in self._free.items() if threads > 0}
         self.threads = max(1, sum(worker.threads - silent[address] for address, worker in roster.items()))
-        self._largest = max(
-            (worker.memory for address, worker in roster.items() if not silent[address]), default=0
-        )
+        self.silent = sum(map(bool, silent.values()))
+        self._largest = max((each.memory for at, each in roster.items() if not silent[at]), default=0)
 
     def awaits(self, number: int) -> bool:
         """Whether that flight is still wanted."""
-        return (flight := self.flights.get(number)) is not None and flight in self._open.get(
-            flight.ticket, ()
-        )
+        flight = self.flights.get(number)
+        return flight is not None and flight in self._open.get(flight.ticket, ())
 
     def died(self, number: int) -> None:
         """Dask has given the task up, for the workers that it killed."""
@@ -222,19 +212,17 @@ class Rota:
 
     def _missed(self, flight: Flight, silence: float, now: float) -> None:
         """It is frozen, cut off, or in a long call that holds the GIL. So it may yet come back."""
-        if flight not in (copies := self._open.get(flight.ticket, [])):
+        if flight not in (copies := self._open.get(ticket := flight.ticket, [])):
             return
         grace = SILENT_PULSES * flight.terms.pulse_seconds
         if silence > grace + self._patience(flight):
+            if ticket.job:  # if none of its draws has ended yet, they may all take this long
+                ticket.job.in_vain = max(ticket.job.in_vain, silence)
             self._lose(flight)
             if flight.address in self._answered:
                 self._restart(flight.address, now)
-        elif (
-            flight is copies[-1]
-            and silence > grace * 4 ** (len(copies) - 1)
-            and flight.ticket not in self._silent
-        ):
-            self._silent.append(flight.ticket)
+        elif flight is copies[-1] and ticket not in self._silent and silence > grace * 4 ** (len(copies) - 1):
+            self._silent.append(ticket)  # ever later, since its copies may all be in that long call
 
     def _lose(self, flight: Flight, blame: bool = True) -> None:
         """Try a block again, then its pieces. A fit is given up only if it kills a worker of its own."""
@@ -283,11 +271,8 @@ class Rota:
 
     def time_left(self, now: float) -> tuple[float, bool]:
         """Seconds, and whether that is an estimate. If not it is the least: some draws have no known pace."""
-        jobs: list[Job] = [job for job in self.backlog.jobs if job.left]
-        work, last = (
-            self.backlog.seconds_left,
-            max((job.draw_seconds for job in jobs if job.waiting), default=0),
-        )
+        jobs, work = [job for job in self.backlog.jobs if job.left], self.backlog.seconds_left
+        last = max((job.draw_seconds for job in jobs if job.waiting), default=0)
         sure = all(job.fits for job in jobs) and not self.slow and bool(self._roster)
         for ticket, (flight, *_) in self._open.items():
             if ticket.job:

@@ -41,9 +41,9 @@ class _Compiling(event.Listener):
 
     def on_end(self, _: event.Event) -> None:
         with self._lock:
-            self._depth -= 1
-            if not self._depth:
+            if self._depth == 1:
                 self._total += time.perf_counter() - self._since
+            self._depth = max(0, self._depth - 1)  # it may have begun before this module was loaded
 
     def clock(self) -> float:
         """Stands still meanwhile."""

@@ -18,6 +18,7 @@ class Headway:
     sure: bool = True  # otherwise the time left is only the least, since some pace is not known
     slow: int = 0  # fits that were set aside
     workers: int = 1
+    silent: int = 0  # of those
     last_round: bool = True  # otherwise the draws so far decide whether more follow
 
     def __str__(self) -> str:
@@ -28,9 +29,11 @@ class Headway:
             return text
         if not self.workers:
             return f"{text}, waiting for workers"
+        if self.silent:
+            text += f", {counted(self.silent, 'worker')} silent"
         if self.slow:
             text += f", {counted(self.slow, 'slow fit')} with no end in sight"
-        if self.seconds_left is not None and (self.sure or self.seconds_left >= 1):
+        if self.seconds_left is not None and self.seconds_left >= 1:
             kind = "about" if self.sure and self.last_round else "at least"
             text += f", {kind} {duration(self.seconds_left)} left"
         return text
