@@ -296,3 +296,18 @@ def test_excess_in_a_ball(parameters):
 def test_misclassification_in_a_ball():
     found = risks_in_ball(PROBLEMS["linear"](**SIGN), LOGISTIC, 1.0, [np.array([0.9, 0, 0.001, 0, 0])])
     assert found.misclassification[0] == pytest.approx(math.atan2(0.001, 0.9) / math.pi, rel=0.01)
+
+
+def test_two_losses_miss_alike_under_a_narrow_kernel():
+    problem = PROBLEMS["dataset"](path=CANCER, target="diagnosis", positive="M", bandwidth=1)
+    logistic, hinge = (
+        problem.risks(loss, [fitted(problem, loss, 128, 128, draw) for draw in range(10)]).misclassification
+        for loss in (LOGISTIC, make_loss("hinge", 2))
+    )
+    assert np.mean(logistic - hinge) == pytest.approx(-0.001, abs=0.002)
+
+
+def test_the_hard_margin_risk_of_the_shipped_study():
+    problem = PROBLEMS["linear"](margin=0.2, **SIGN)
+    fits = [fitted(problem, HINGE, 1024, math.inf, draw, seed=1) for draw in range(400)]
+    assert problem.risks(HINGE, fits).risk[:, 0].mean() == pytest.approx(1.469e-4, rel=0.002)

@@ -323,11 +323,3 @@ class Problem(Parameters):
     def support_size(self) -> float:
         """The number of distinct (x, y) that a sample can hold."""
         return math.inf
-
-    @property
-    def rank(self) -> float:
-        """About the largest numerical rank of a Gram matrix, which decides a fit's memory."""
-        if self.space_dimension < math.inf:
-            return self.space_dimension
-        rank = self.node_basis.shape[1]
-        return 2 * rank if 2 * rank < len(self.landmarks) else math.inf

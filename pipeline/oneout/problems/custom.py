@@ -153,7 +153,3 @@ class Custom(Finite):
     @property
     def space_dimension(self) -> float:
         return float(getattr(self.source, "space_dimension", math.inf))
-
-    @property
-    def rank(self) -> float:
-        return self.space_dimension

@@ -23,7 +23,3 @@ class ExponentialProblem(Line):
     @property
     def decay(self) -> float:
         return np.inf
-
-    @property
-    def rank(self) -> float:
-        return self.node_basis.shape[1]

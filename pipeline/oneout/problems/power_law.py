@@ -64,10 +64,6 @@ class PowerLaw(Planar):
         traits = super().traits(loss)
         return replace(traits, well_specified=traits.well_specified and self.source > 0.5, source=self.source)
 
-    @property
-    def knows_population(self) -> bool:
-        return False
-
     def check_ball(self) -> None:
         raise ValueError("power_law has unbounded inputs, which no bound on the ball allows; use grid.c_n")
 

@@ -135,10 +135,6 @@ class _Circle(Line):
     def decay(self) -> float:
         return 2.0 * self.smoothness
 
-    @property
-    def rank(self) -> float:
-        return math.inf
-
 
 class PeriodicSplineProblem(_Circle):
     """x uniform on [0, 1]; K = 1 + 2 Σ k^(−2r) cos 2πk(x − x')"""
