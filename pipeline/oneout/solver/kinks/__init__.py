@@ -6,9 +6,11 @@ active_set   one fit, by backward stable pivots
 smoothing    a start for large samples
 fitting      the full fit, from those two
 patch        the points near a kink, and a screen that answers for all others
-tableau      folds along their paths, quickly
+tableau      G swept on the free points
+paths        folds along their paths, quickly
 refits       the folds that the tableau leaves open, by the active set
 folds        the records that those two share
+whole        all that for a small sample, in two calls
 ledger       which folds are still open
 crossings    the folds of `methods.pieces`, the method for piecewise quadratic losses
 

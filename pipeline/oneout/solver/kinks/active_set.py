@@ -14,7 +14,7 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks.polyline import Polylines, kink, plateau
-from oneout.solver.kinks.span import Span, append, backward, forward, project, remove
+from oneout.solver.kinks.span import FreeSpan, append, backward, forward, project, remove
 from oneout.solver.precision import EPS, ROUNDING
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -28,7 +28,7 @@ WARM_SWEEPS = 20  # more of them save fewer pivots than they cost
 TINY = 1e-100  # stands for K(x, x) = 0 in a denominator
 
 
-class Problem(NamedTuple):
+class Subproblem(NamedTuple):
     """Predictions are p + G·(a − origin) on m points."""
 
     lines: Polylines
@@ -54,8 +54,8 @@ class _Held(NamedTuple):
     most: Array
 
 
-@compiled
-def descend_coordinates(problem: Problem, a: Array, move: Array) -> None:
+@inner
+def descend_coordinates(problem: Subproblem, a: Array, move: Array) -> None:
     """A warm start from a = origin: it sends most coefficients to their bounds at the price of a row each."""
     lines, rows, p = problem.lines, problem.rows, problem.p.copy()
     for _ in range(WARM_SWEEPS):
@@ -70,7 +70,7 @@ def descend_coordinates(problem: Problem, a: Array, move: Array) -> None:
 
 
 @inner
-def _predict(problem: Problem, iterate: Iterate) -> None:
+def _predict(problem: Subproblem, iterate: Iterate) -> None:
     """p ← p₀ + Φ·move or p₀ + G·(a − origin), and its rounding (Lemma 1.2)."""
     rows, (a, move, p, rounding) = problem.rows, iterate
     for i in range(len(a)):
@@ -118,7 +118,7 @@ def _advance(a: Array, held: _Held, free: Array, rate: Array, length: float) -> 
 
 
 @inner
-def _restore(iterate: Iterate, held: _Held, span: Span, size: int) -> int:
+def _restore(iterate: Iterate, held: _Held, span: FreeSpan, size: int) -> int:
     """a_F += G_FF⁻¹·(kinks − p_F), dropping the points that meet a limit on the way. Returns the size."""
     half, rate, left = np.empty(size), np.empty(size), 1.0
     while size:
@@ -138,7 +138,7 @@ def _restore(iterate: Iterate, held: _Held, span: Span, size: int) -> int:
 
 @inner
 def _drive(
-    problem: Problem, iterate: Iterate, held: _Held, span: Span, size: int, j: int, miss: float
+    problem: Subproblem, iterate: Iterate, held: _Held, span: FreeSpan, size: int, j: int, miss: float
 ) -> int:
     """Move a_j until p_j has risen by `miss` or a_j meets a limit, with da_F = −G_FF⁻¹·G_Fj·da_j.
 
@@ -180,7 +180,7 @@ def _largest(values: Array) -> int:
 
 
 @compiled
-def optimise(problem: Problem, iterate: Iterate, span: Span, size: int) -> int:
+def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -> int:
     """Make the iterate optimal up to rounding, in place. Returns the new number of free points."""
     lines, rows, (a, move, p, rounding) = problem.lines, problem.rows, iterate
     count, most_drives = len(a), max(FEWEST_DRIVES, rows.shape[1])

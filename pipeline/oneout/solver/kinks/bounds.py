@@ -12,7 +12,7 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks.polyline import Polylines, kink
-from oneout.solver.kinks.span import Span, backward, forward, project
+from oneout.solver.kinks.span import FreeSpan, backward, forward, project
 from oneout.solver.precision import ROUNDING
 from oneout.solver.vectors import dot
 
@@ -41,7 +41,7 @@ class Free(NamedTuple):
     room: Array  # the distance of a_i from the nearer end of its kink
 
 
-class Bound(NamedTuple):
+class Nearness(NamedTuple):
     distance: float  # D, on ‖f − f*‖
     budget: float  # Q, on Σ room_i·|f*(x_i) − kink| over F plus Σ slack_i·|a*_i − a_i| over the others
 
@@ -76,10 +76,15 @@ def gap(candidate: Candidate, shift: Array) -> float:
 
 
 @compiled
-def bound_of(drift: float, total_gap: float) -> Bound:
+def bound_of(drift: float, total_gap: float) -> Nearness:
     """Lemma 7.1. For Lemma 7.2 the drift includes the norm of the correction."""
     budget = drift * drift / 4 + total_gap
-    return Bound(drift / 2 + math.sqrt(budget), budget) if budget >= 0 else Bound(math.inf, math.inf)
+    return Nearness(drift / 2 + math.sqrt(budget), budget) if budget >= 0 else Nearness(math.inf, math.inf)
+
+
+@compiled
+def better(one: Nearness, other: Nearness) -> Nearness:
+    return Nearness(min(one.distance, other.distance), min(one.budget, other.budget))
 
 
 @inner
@@ -103,7 +108,7 @@ def trace_of(root: Array, free: Indices) -> float:
 
 @inner
 def corrected(
-    candidate: Candidate, free: Free, rows: Array, span: Span, truncation: float
+    candidate: Candidate, free: Free, rows: Array, span: FreeSpan, truncation: float
 ) -> tuple[float, Array]:
     """ν = ‖ |R⁻ᵀ|·miss ‖ of Lemma 7.2, and the shifts. They are infinite if R is in doubt.
 
@@ -135,7 +140,7 @@ def corrected(
 
 
 @compiled
-def gaps(candidate: Candidate, rows: Array, span: Span, truncation: float) -> tuple[float, float, float]:
+def gaps(candidate: Candidate, rows: Array, span: FreeSpan, truncation: float) -> tuple[float, float, float]:
     """Γ of Lemma 7.1, and ν and Γ′ of Lemma 7.2, for a span without spare capacity."""
     correction, shift = corrected(candidate, free_points(candidate, span.free), rows, span, truncation)
     return gap(candidate, np.zeros(len(shift))), correction, gap(candidate, shift)

@@ -9,11 +9,12 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
 from oneout.solver.kinks import bounds
-from oneout.solver.kinks.active_set import Iterate, Problem, descend_coordinates, optimise
-from oneout.solver.kinks.bounds import Bound, Candidate
+from oneout.solver.kinks.active_set import Iterate, Subproblem, optimise
+from oneout.solver.kinks.bounds import Candidate, Nearness
 from oneout.solver.kinks.polyline import Polylines
 from oneout.solver.kinks.smoothing import Smoothed, smoothed_fit
-from oneout.solver.kinks.span import Span
+from oneout.solver.kinks.span import FreeSpan
+from oneout.solver.kinks.whole import fit_whole
 from oneout.solver.linalg import CACHED_PANEL, panels
 from oneout.solver.precision import ROUNDING
 
@@ -33,8 +34,8 @@ class Solved(NamedTuple):
     weights: Array  # the function's own weights on the features, (r,). Without features r = 0.
     drift: float  # a bound on its distance from Σ a_i·φ_i
     free: Indices  # the points of `bound.budget`
-    span: Span | None  # their factor; None if too many tie
-    bound: Bound
+    span: FreeSpan | None  # their factor; None if too many tie
+    bound: Nearness
 
     def errors(self) -> Array:
         """Of its predictions, by Lemma 1.1."""
@@ -82,27 +83,20 @@ class Fitter:
         tied = solved.free[:: len(solved.free) // FEW + 1]
         return self._by_subsets(solved.fit.a.copy(), solved.weights, self._no_span(), tied)
 
-    def _no_span(self) -> Span:
-        return Span(np.empty(0, np.intp), np.empty((0, 0)), np.empty((0, self.rank)))
+    def _no_span(self) -> FreeSpan:
+        return FreeSpan(np.empty(0, np.intp), np.empty((0, 0)), np.empty((0, self.rank)))
 
     def _weights(self, a: Array) -> Array:
         return np.empty(0) if self.features is None else a @ self.features
 
     def _from_scratch(self) -> Solved:
-        gram, lines, count = self.gram, self.lines, len(self.gram)
-        rows = gram.as_matrix(count) if self.features is None else np.ascontiguousarray(self.features)
-        assert rows is not None
-        zeros = np.zeros(count)
-        problem = Problem(lines, rows, gram.diagonal, zeros, zeros, ROUNDING * np.abs(lines.y))
-        iterate = Iterate(np.zeros(count), np.zeros(self.rank), np.empty(count), np.empty(count))
-        descend_coordinates(problem, iterate.a, iterate.move)
-        span = _optimised(problem, iterate, self._no_span())
-        a, weights, p, rounding = iterate
-        if gram.truncation:
-            rounding += gram.truncation * (np.abs(a) @ gram.root) * gram.root
-        fit, drift = Candidate(lines, gram.root, a, p, rounding), self._drift(a, weights)
-        gap, correction, rest = bounds.gaps(fit, rows, span, gram.truncation)
-        return Solved(fit, weights, drift, span.free, span, _bound(drift, gap, correction, rest))
+        gram = self.gram
+        rows = gram.as_matrix(len(gram)) if self.features is None else np.ascontiguousarray(self.features)
+        a, p, rounding, weights, free, triangle, basis, drift, distance, budget = fit_whole(
+            self.lines, rows, self.rank, gram.root, gram.truncation
+        )
+        fit, span = Candidate(self.lines, gram.root, a, p, rounding), FreeSpan(free, triangle, basis)
+        return Solved(fit, weights, drift, free, span, Nearness(distance, budget))
 
     def _drift(self, a: Array, weights: Array) -> float:
         if not self.rank:
@@ -121,12 +115,12 @@ class Fitter:
                 rounding[part] += ROUNDING * (np.abs(self.features[part]) @ np.abs(weights))
         return Candidate(self.lines, gram.root, a, p, rounding + ROUNDING * np.abs(self.lines.y))
 
-    def _by_subsets(self, a: Array, weights: Array, span: Span, near: Indices) -> Solved:
+    def _by_subsets(self, a: Array, weights: Array, span: FreeSpan, near: Indices) -> Solved:
         """Optimise a on the sorted points `near`, in place, and add those that then turn out wrong."""
         fit = self._evaluated(a, weights)
         for rounds_left in reversed(range(MOST_ROUNDS)):
             part, rows = fit.take(near), self.rows(near, near)
-            problem = Problem(part.lines, rows, self.gram.diagonal[near], part.a, part.p, part.rounding)
+            problem = Subproblem(part.lines, rows, self.gram.diagonal[near], part.a, part.p, part.rounding)
             iterate = Iterate(part.a.copy(), np.zeros(self.rank), np.empty(len(near)), np.empty(len(near)))
             local = _optimised(problem, iterate, span._replace(free=np.searchsorted(near, span.free)))
             a[near], weights, span = iterate.a, weights + iterate.move, local._replace(free=near[local.free])
@@ -144,7 +138,8 @@ class Fitter:
         if correction < math.inf:
             rest += bounds.gap(fit, outside + correction * fit.root)
         drift = self._drift(a, weights)
-        return Solved(fit, weights, drift, span.free, span, _bound(drift, gap, correction, rest))
+        bound = bounds.better(bounds.bound_of(drift, gap), bounds.bound_of(drift + correction, rest))
+        return Solved(fit, weights, drift, span.free, span, bound)
 
     def _on_ties(self, start: Smoothed) -> Solved:
         """Bring the undecided points onto their kinks by proximal steps, which keep their room."""
@@ -172,7 +167,7 @@ def nearest(distances: Array, count: int) -> Indices:
     return np.argpartition(distances, count)[:count]
 
 
-def _optimised(problem: Problem, iterate: Iterate, start: Span) -> Span:
+def _optimised(problem: Subproblem, iterate: Iterate, start: FreeSpan) -> FreeSpan:
     size, rank = len(start.free), len(iterate.move)
     capacity = min(len(iterate.a), rank or len(iterate.a))
     free, triangle, basis = (
@@ -182,10 +177,5 @@ def _optimised(problem: Problem, iterate: Iterate, start: Span) -> Span:
     )
     if size:
         free[:size], triangle[:size, :size], basis[:size] = start
-    size = optimise(problem, iterate, Span(free, triangle, basis), size)
-    return Span(free[:size], triangle[:size, :size].copy(), basis[:size])
-
-
-def _bound(drift: float, gap: float, correction: float, rest: float) -> Bound:
-    """The better of Lemmas 7.1 and 7.2."""
-    return Bound(*map(min, bounds.bound_of(drift, gap), bounds.bound_of(drift + correction, rest)))
+    size = optimise(problem, iterate, FreeSpan(free, triangle, basis), size)
+    return FreeSpan(free[:size], triangle[:size, :size].copy(), basis[:size])

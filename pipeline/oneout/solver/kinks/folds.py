@@ -7,7 +7,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices, Mask
 from oneout.solver.compiled import inner
-from oneout.solver.kinks.bounds import Bound, Candidate, bound_of, gap
+from oneout.solver.kinks.bounds import Candidate, Nearness, bound_of, gap
 
 
 class Screen(NamedTuple):
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
     rounding: Array
 
 
-class Outcome(NamedTuple):
+class Traced(NamedTuple):
     """One entry for each fold of a batch."""
 
     a: Array  # its coefficients on the patch, (b, m)
@@ -53,18 +53,19 @@ class Outcome(NamedTuple):
     distances: Array  # a bound on ‖f − f*‖
     escaped: Mask  # whether it moved so far that the screen no longer clears the points outside
 
-    @classmethod
-    def empty(cls, folds: int, points: int) -> "Outcome":
-        predictions, errors, distances = np.empty(folds), np.empty(folds), np.empty(folds)
-        return cls(np.empty((folds, points)), predictions, errors, distances, np.empty(folds, bool))
-
 
 class Route(NamedTuple):
     """One way to a fold's bound: Lemma 7.1, or Lemma 7.2 with its correction."""
 
     shift: Array  # how far the correction may move each prediction on the patch, (m,)
     beyond: float  # how far the fold may have moved past the screen's radius; negative if it has not
-    bound: Bound
+    bound: Nearness
+
+
+@inner
+def blank(folds: int, points: int) -> Traced:
+    a, escaped = np.empty((folds, points)), np.empty(folds, np.bool_)
+    return Traced(a, np.empty(folds), np.empty(folds), np.empty(folds), escaped)
 
 
 @inner

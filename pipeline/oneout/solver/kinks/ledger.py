@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from oneout.arrays import Array, Indices
+from oneout.solver.grams.base import Gram
 from oneout.solver.kinks.ellipsoid import Ellipsoid
-from oneout.solver.kinks.folds import Outcome
+from oneout.solver.kinks.folds import Traced
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.linalg import CACHED_PANEL, panels
 from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
@@ -17,18 +18,28 @@ AS_NEAR = 30.0  # a fold's whole function is kept if its distance is within this
 NOBODY = -1
 
 
+def is_near(distance: float, full_distance: float, gram: Gram) -> bool:
+    """Whether a fold is as good as more work would make it, not only at its own point but as a function."""
+    return distance <= max(AS_NEAR * full_distance, TOLERANCE / gram.largest_root)
+
+
 class Ledger:
     """Fold k keeps the share `shrink[k]` of point k's weight. The arrays have shape (m,).
 
     Of the fold `last`, all coefficients are wanted, and it stays open until `last_a` holds them.
     """
 
-    def __init__(self, predictions: Array, errors: Array, shrink: Array, last: int = NOBODY) -> None:
-        self.predictions, self.errors, self.shrink, self.last = predictions.copy(), errors, shrink, last
-        self.last_a: Array | None = None
-        self.open = (errors > TOLERANCE).nonzero()[0]
-        if errors[self.open].min(initial=math.inf) < math.inf:
-            self._close()
+    def __init__(
+        self,
+        predictions: Array,
+        errors: Array,
+        shrink: Array,
+        last: int = NOBODY,
+        last_a: Array | None = None,
+    ) -> None:
+        self.predictions, self.errors, self.shrink = predictions.copy(), np.fmin(errors, math.inf), shrink
+        self.last, self.last_a, self.open = last, last_a, np.arange(len(errors))
+        self._close()
 
     def keep(self, ellipsoid: Ellipsoid) -> None:
         """Take the full fit's predictions for the folds whose load the tied points take over."""
@@ -38,7 +49,7 @@ class Ledger:
             self.last_a = ellipsoid.fold_coefficients(self.last, self.shrink[self.last])
         self._close()
 
-    def record(self, patch: PatchSolver, way: Callable[[Indices, Array], Outcome], folds: Indices) -> Indices:
+    def record(self, patch: PatchSolver, way: Callable[[Indices, Array], Traced], folds: Indices) -> Indices:
         """Solve these folds. Returns those that stay open, though the patch was large enough for them."""
         inside, stayed = patch.place[folds] >= 0, np.zeros(len(self.errors), bool)
         width = len(patch.points)
@@ -63,9 +74,9 @@ class Ledger:
             folds, predictions, errors = folds[better], predictions[better], errors[better]
         self.predictions[folds], self.errors[folds] = predictions, errors
 
-    def _keep_last(self, patch: PatchSolver, out: Outcome, row: int, refitted: bool) -> None:
-        full, last, distance = patch.full, self.last, out.distances[row]
-        near = distance <= max(AS_NEAR * patch.distance, TOLERANCE / patch.gram.largest_root)
+    def _keep_last(self, patch: PatchSolver, out: Traced, row: int, refitted: bool) -> None:
+        full, last = patch.full, self.last
+        near = is_near(out.distances[row], patch.distance, patch.gram)
         if near or (refitted and out.errors[row] <= tolerance(full.p)):
             self.last_a, shrink = full.a.copy(), self.shrink[last]
             self.last_a[last] = min(

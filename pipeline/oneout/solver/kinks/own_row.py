@@ -11,7 +11,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.compiled import inner
-from oneout.solver.kinks.bounds import Bound, Candidate, Free
+from oneout.solver.kinks.bounds import Candidate, Free, Nearness
 from oneout.solver.kinks.folds import Patch, Route, screened_norm
 from oneout.solver.kinks.polyline import plateau
 from oneout.solver.kinks.span import backward, rotate
@@ -86,7 +86,7 @@ def error(patch: Patch, candidate: Candidate, drift: float, free: Free, parts: S
 
 
 @inner
-def damped_weights(triangle: Array, column: Array, free: Free, bound: Bound) -> Array:
+def damped_weights(triangle: Array, column: Array, free: Free, bound: Nearness) -> Array:
     """λ = argmin ‖R·λ − column‖² + Σ (d_i·λ_i)², where d_i prices λ_i as the lemma does.
 
     It avoids free points that have little room, or that nearly repeat others.

@@ -7,15 +7,14 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
-from oneout.solver.kinks import tableau
 from oneout.solver.kinks.fitting import Fitter, Solved, nearest
-from oneout.solver.kinks.folds import Batch, Outcome, Patch, Screen
+from oneout.solver.kinks.folds import Batch, Patch, Screen, Traced
+from oneout.solver.kinks.paths import trace
 from oneout.solver.kinks.refits import refit
-from oneout.solver.linalg import outer
+from oneout.solver.kinks.tableau import Tableau, outside_columns, tableau_of
 from oneout.solver.precision import ROUNDING, TOLERANCE
 
 CURVED = 0.5  # the screen's curvature, as a share of the loss's own when averaged over the inner patch
@@ -61,7 +60,7 @@ class PatchSolver:
         assert solved.span is not None
         self.fitter, self.gram, self.full, self.span = fitter, fitter.gram, solved.fit, solved.span
         self.distance = solved.bound.distance
-        self.size, count = len(solved.free), len(fitter.gram)
+        count = len(fitter.gram)
         if size < count:
             self.points, screen = _screened(solved, self.gram, size)
         else:
@@ -91,48 +90,20 @@ class PatchSolver:
     def _rows(self) -> Array:
         return self.fitter.rows(self.points, self.points) if self.fitter.rank else self._matrix
 
-    def _solved(self, rows: Array, transposed: bool) -> Array:
-        """rows·R⁻¹, or rows·R⁻ᵀ"""
-        return blas.dtrsm(1.0, self.span.triangle.T, rows.T, lower=True, trans_a=transposed).T
-
     @cached_property
-    def _half(self) -> Array:
-        """G_NF·R⁻¹, where N are the points that are not free."""
-        return self._solved(self._matrix[self.size :, : self.size], False)
+    def _tableau(self) -> Tableau:
+        return tableau_of(self._matrix, self.span.triangle)
 
-    @cached_property
-    def _tableau(self) -> tableau.Tableau:
-        size, matrix = self.size, self._matrix
-        if not size:
-            return tableau.Tableau(matrix, matrix, 0, 0.0)
-        swept = np.empty(matrix.shape)
-        swept[:size, :size] = lapack.dpotri(self.span.triangle.T, lower=True)[0].T
-        swept[size:, :size] = self._solved(self._half, True)
-        np.subtract(matrix[size:, size:], outer(self._half), out=swept[size:, size:])
-        return tableau.Tableau(matrix, swept, size, tableau.assemble(swept, size))
-
-    def _columns(self, rows: Array) -> Array:
-        """The columns of the tableau for points outside the patch, from their rows of G."""
-        if not (size := self.size):
-            return rows
-        half = self._solved(rows[:, :size], False)
-        return np.hstack([self._solved(half, True), rows[:, size:] - half @ self._half.T])
-
-    def follow(self, folds: Indices, shrink: Array) -> Outcome:
+    def follow(self, folds: Indices, shrink: Array) -> Traced:
         """By the tableau. The folds are all members of the patch, or none is."""
-        batch, table, fit = self._batch(folds, shrink), self._tableau, self.patch.fit
-        rows = table.matrix if batch.members else self.gram.block(folds, self.points)
-        out = Outcome.empty(len(folds), len(self.points))
-        shape = out.a.shape
-        paths = tableau.Paths(np.empty(shape, bool), np.empty(shape), np.empty(shape), np.empty(len(folds)))
-        tableau.follow(fit, table, batch, table.swept if batch.members else self._columns(rows), out.a, paths)
-        moves = (out.a[:, : self.size] - fit.a[: self.size]) @ table.matrix[: self.size]
-        tableau.certify(self.patch, table, batch, rows, paths, moves, out)
-        return out
+        batch, tableau = self._batch(folds, shrink), self._tableau
+        if batch.members:
+            return trace(self.patch, tableau, batch, tableau.swept, tableau.matrix)
+        rows = self.gram.block(folds, self.points)
+        return trace(self.patch, tableau, batch, outside_columns(tableau, rows), rows)
 
-    def refit(self, folds: Indices, shrink: Array) -> Outcome:
+    def refit(self, folds: Indices, shrink: Array) -> Traced:
         """By the active set. The folds are all members of the patch, or none is."""
-        batch, out = self._batch(folds, shrink), Outcome.empty(len(folds), len(self.points))
+        batch, span = self._batch(folds, shrink), self.span._replace(free=np.arange(len(self.span.free)))
         own_rows = self._rows if batch.members else self.fitter.rows(folds, self.points)
-        refit(self.patch, self._rows, self.span._replace(free=np.arange(self.size)), batch, own_rows, out)
-        return out
+        return refit(self.patch, self._rows, span, batch, own_rows)

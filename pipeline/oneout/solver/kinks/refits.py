@@ -8,11 +8,11 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks import bounds, own_row
-from oneout.solver.kinks.active_set import Iterate, Problem, optimise
+from oneout.solver.kinks.active_set import Iterate, Subproblem, optimise
 from oneout.solver.kinks.bounds import Candidate
-from oneout.solver.kinks.folds import Batch, Outcome, Patch, route, screened_norm
+from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
 from oneout.solver.kinks.polyline import Polylines
-from oneout.solver.kinks.span import Span, backward, copy, project, remove
+from oneout.solver.kinks.span import FreeSpan, backward, copy, project, remove
 from oneout.solver.precision import ROUNDING
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -28,7 +28,7 @@ class Fold(NamedTuple):
 
 @inner
 def _sharpest(
-    patch: Patch, rows: Array, span: Span, size: int, fold: Fold, row: Array, own_root: float
+    patch: Patch, rows: Array, span: FreeSpan, size: int, fold: Fold, row: Array, own_root: float
 ) -> tuple[float, float]:
     """Bounds on |f(x_k) − f*(x_k)| and on ‖f − f*‖. The dearer ones are tried only until the aim is met."""
     candidate, drift, moved, aim = fold
@@ -55,7 +55,7 @@ def _sharpest(
 
 
 @compiled
-def refit(patch: Patch, rows: Array, start: Span, batch: Batch, own_rows: Array, out: Outcome) -> None:
+def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Array) -> Traced:
     """Solve each fold of the batch on the patch, and certify it by Lemmas 7.1 to 7.4.
 
     rows: Φ (m, r), or without features G (m, m);  own_rows: the same for each of `batch.row`
@@ -63,10 +63,10 @@ def refit(patch: Patch, rows: Array, start: Span, batch: Batch, own_rows: Array,
     """
     fit, screen, truncation = patch.fit, patch.screen, patch.precision - ROUNDING
     root, count, rank = fit.root, len(fit.a), start.basis.shape[1]
-    capacity = min(count, rank) if rank else count
-    span = Span(np.empty(capacity, np.intp), np.empty((capacity, capacity)), np.empty((capacity, rank)))
+    out, capacity = blank(len(batch.row), count), min(count, rank) if rank else count
+    span = FreeSpan(np.empty(capacity, np.intp), np.empty((capacity, capacity)), np.empty((capacity, rank)))
     lines = Polylines(fit.lines.y, fit.lines.low.copy(), fit.lines.high.copy(), fit.lines.epsilon)
-    problem = Problem(lines, rows, root * root, fit.a, fit.p.copy(), fit.rounding.copy())
+    problem = Subproblem(lines, rows, root * root, fit.a, fit.p.copy(), fit.rounding.copy())
     move, p, rounding, change = np.empty(rank), np.empty(count), np.empty(count), np.empty(count)
     for fold, k in enumerate(batch.row):
         a, row, outside, own_root = out.a[fold], own_rows[k], batch.outside[fold], batch.root[fold]
@@ -121,3 +121,4 @@ def refit(patch: Patch, rows: Array, start: Span, batch: Batch, own_rows: Array,
         out.errors[fold], out.escaped[fold] = error + own_rounding, moved > screen.radius
         if batch.members:
             lines.low[k], lines.high[k] = fit.lines.low[k], fit.lines.high[k]
+    return out

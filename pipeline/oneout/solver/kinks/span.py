@@ -14,7 +14,7 @@ from oneout.solver.vectors import add_scaled, assign, dot
 GRAM_SCHMIDT_PASSES = 2  # the second pass makes the result orthogonal to working precision
 
 
-class Span(NamedTuple):
+class FreeSpan(NamedTuple):
     """The arrays may have spare capacity. The number f of free points is passed along as `size`."""
 
     free: Indices  # (f,)
@@ -39,7 +39,7 @@ def backward(triangle: Array, size: int, x: Array) -> None:
 
 
 @inner
-def project(span: Span, size: int, row: Array, diagonal: float, column: Array, rest: Array) -> float:
+def project(span: FreeSpan, size: int, row: Array, diagonal: float, column: Array, rest: Array) -> float:
     """column ← R⁻ᵀG_Fj and rest ← φ_j − Qᵀ·column. Returns the squared distance of point j from the span.
 
     row: φ_j (r,), or without features G_j (m,);  diagonal: G_jj;  column: (f,);  rest: (r,)
@@ -62,7 +62,7 @@ def project(span: Span, size: int, row: Array, diagonal: float, column: Array, r
 
 
 @inner
-def append(span: Span, size: int, j: int, column: Array, rest: Array, remainder: float) -> int:
+def append(span: FreeSpan, size: int, j: int, column: Array, rest: Array, remainder: float) -> int:
     """Free point j, given the results of `project`. Returns the new size."""
     free, triangle, basis = span
     for i in range(size):
@@ -80,7 +80,7 @@ def rotate(upper: Array, lower: Array, cos: float, sin: float) -> None:
 
 
 @inner
-def remove(span: Span, size: int, place: int) -> int:
+def remove(span: FreeSpan, size: int, place: int) -> int:
     """Delete a column of R, and rotate the rows below back into a triangle. Returns the new size."""
     free, triangle, basis = span
     for i in range(size):
@@ -97,7 +97,7 @@ def remove(span: Span, size: int, place: int) -> int:
 
 
 @inner
-def copy(target: Span, source: Span) -> int:
+def copy(target: FreeSpan, source: FreeSpan) -> int:
     """Fill the target from a span without spare capacity. Returns its size."""
     size = len(source.free)
     for i in range(size):

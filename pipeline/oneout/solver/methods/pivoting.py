@@ -16,11 +16,12 @@ from oneout.arrays import Array, Indices
 from oneout.solver.design import Design
 from oneout.solver.kinks.ellipsoid import Ellipsoid
 from oneout.solver.kinks.fitting import MOST_ROWS, Fitter, Solved
-from oneout.solver.kinks.ledger import Ledger
+from oneout.solver.kinks.ledger import Ledger, is_near
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.kinks.polyline import Polylines
+from oneout.solver.kinks.whole import fold_whole
 from oneout.solver.methods.base import Folds, FullFit, Method, require
-from oneout.solver.precision import TOLERANCE, tolerance
+from oneout.solver.precision import ROUNDING, TOLERANCE, tolerance
 from oneout.solver.training import Training
 
 SMALLEST_PATCH = 128
@@ -86,24 +87,43 @@ class Pivoting(Method):
         solved, groups = self.certified[0], self.groups
         a, p, weights = solved.fit.a, solved.fit.p, solved.weights
         norm_squared = float(weights @ weights) if len(weights) else max(float(a @ p), 0.0)
-        return FullFit(
-            groups.spread(a / groups.counts), groups.spread(p), norm_squared, solved.bound.distance
-        )
+        alpha, explicit = groups.spread(a / groups.counts), self.design is self.training.design.featured
+        distance, primal = solved.bound.distance, weights if explicit else None
+        return FullFit(alpha, groups.spread(p), norm_squared, distance, primal=primal)
 
     def folds(self, points: Indices) -> Folds:
         groups, (solved, errors) = self.groups, self.certified
         chosen = groups.member[points] if groups.merged else points
-        a, errors, last = solved.fit.a, errors.copy(), groups.member[-1]
-        errors[chosen[a[chosen] != 0]] = math.inf  # where a = 0, the full fit's certificate is the fold's
-        ledger = Ledger(solved.fit.p, errors, 1 - 1 / groups.counts, last)
-        ledger.last_a = None if a[last] else a
-        if len(ledger.open) and (tied := self._tied(solved)):
-            with suppress(np.linalg.LinAlgError):
-                ledger.keep(Ellipsoid(tied, self.fitter.gram))
-        if len(ledger.open):
-            self._solve(self.refined if solved.span is None else solved, ledger)
-        last_alpha = None if ledger.last_a is None else groups.without_last(ledger.last_a)
-        return Folds(ledger.predictions[chosen], ledger.errors[chosen], last_alpha)
+        a, last, tied = solved.fit.a, groups.member[-1], self._tied(solved)
+        # Where a = 0, the full fit solves the fold, and its certificate is the fold's.
+        if traced := tied is None and self._is_one_patch(solved) and len(points) == len(groups.member):
+            predictions, fold_errors, last_a = self._trace_all(solved, last)
+            errors = np.where(a, fold_errors, errors)
+        else:
+            predictions, errors, last_a = solved.fit.p, errors.copy(), None if a[last] else a
+            errors[chosen[a[chosen] != 0]] = math.inf
+        if last_a is None or not errors.max() <= TOLERANCE:
+            ledger = Ledger(predictions, errors, 1 - 1 / groups.counts, last, last_a)
+            if len(ledger.open) and tied is not None:
+                with suppress(np.linalg.LinAlgError):
+                    ledger.keep(Ellipsoid(tied, self.fitter.gram))
+            if len(ledger.open):
+                self._solve(self.refined if solved.span is None else solved, ledger, traced)
+            predictions, errors, last_a = ledger.predictions, ledger.errors, ledger.last_a
+        return Folds(
+            predictions[chosen], errors[chosen], None if last_a is None else groups.without_last(last_a)
+        )
+
+    def _is_one_patch(self, solved: Solved) -> bool:
+        return self.fitter.whole and next(self._sizes(solved)) == len(self.groups.y)
+
+    def _trace_all(self, solved: Solved, last: int) -> tuple[Array, Array, Array | None]:
+        gram, counts = self.fitter.gram, self.groups.counts
+        matrix, precision = gram.as_matrix(len(gram)), ROUNDING + gram.truncation
+        predictions, errors, last_a, distance = fold_whole(
+            solved.fit, solved.span, solved.drift, matrix, precision, counts, last
+        )
+        return predictions, errors, last_a if is_near(distance, solved.bound.distance, gram) else None
 
     def _tied(self, solved: Solved) -> Solved | None:
         """The fit whose tied points all have room, if many tie."""
@@ -114,21 +134,25 @@ class Pivoting(Method):
         ties = np.count_nonzero(solved.fit.lines.slack(solved.fit.p) < TIED)
         return self.fitter.on_ties() if ties > TIES_PER_FREE * len(solved.free) + FEWEST_TIES else None
 
-    def _solve(self, solved: Solved, ledger: Ledger) -> None:
-        for size in self._sizes(len(solved.free)):
-            with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):  # a tableau may overflow
-                patch, folds = PatchSolver(self.fitter, solved, size), ledger.open
-                if self.fitter.whole or size <= MOST_ROWS:
+    def _solve(self, solved: Solved, ledger: Ledger, traced: bool = False) -> None:
+        """Work on the open folds. `traced` says that the tableau has had its try."""
+        for size in self._sizes(solved):
+            with suppress(np.linalg.LinAlgError):
+                folds, patch = ledger.open, None
+                if not traced and (self.fitter.whole or size <= MOST_ROWS):
+                    patch = PatchSolver(self.fitter, solved, size)
                     folds = ledger.record(patch, patch.follow, folds)
                 if len(folds):
-                    patch = patch if solved is self.refined else PatchSolver(self.fitter, self.refined, size)
+                    if patch is None or solved is not self.refined:
+                        patch = PatchSolver(self.fitter, self.refined, size)
                     ledger.record(patch, patch.refit, folds)
             if not len(ledger.open):
                 break
 
-    def _sizes(self, free: int) -> Iterator[int]:
-        count, size = len(self.groups.y), SMALLEST_PATCH + PATCH_PER_FREE * free
-        while not self.fitter.whole and size < min(count / 2, self.fitter.most_rows):
+    def _sizes(self, solved: Solved) -> Iterator[int]:
+        """Of the patches. A screen costs a response, which is dear where G is held whole."""
+        count, size = len(self.groups.y), SMALLEST_PATCH + PATCH_PER_FREE * len(solved.free)
+        while size < min(count / 2, self.fitter.most_rows) and self.fitter.gram.as_matrix() is None:
             yield size
             size *= WIDENING
         yield min(count, self.fitter.most_rows)
