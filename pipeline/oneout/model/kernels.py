@@ -15,7 +15,7 @@ from oneout.arrays import Array
 from oneout.matrices import eigenpairs
 
 
-class Profile(NamedTuple):
+class DistanceProfile(NamedTuple):
     """K = constant + P(u) at distance u, or constant + e^(−v)·P(v) with v = rate·u if rate > 0."""
 
     polynomial: tuple[float, ...]  # the coefficients of P, lowest first, each good to 2 ulp
@@ -44,7 +44,7 @@ class Kernel:
         return None
 
     @property
-    def profile(self) -> Profile | None:
+    def profile(self) -> DistanceProfile | None:
         """What K is on inputs of one dimension, if it has that shape. Then a fit costs O(n)."""
         return None
 
@@ -82,8 +82,8 @@ class Laplacian(_Stationary):
         return np.exp(cdist(a, b) / -self.bandwidth)
 
     @property
-    def profile(self) -> Profile:
-        return Profile((1.0,), 1 / self.bandwidth)
+    def profile(self) -> DistanceProfile:
+        return DistanceProfile((1.0,), 1 / self.bandwidth)
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ class Matern(_Stationary):
         return (1 + u) * np.exp(-u)
 
     @property
-    def profile(self) -> Profile:
-        return Profile((1.0, 1.0), math.sqrt(3) / self.bandwidth)
+    def profile(self) -> DistanceProfile:
+        return DistanceProfile((1.0, 1.0), math.sqrt(3) / self.bandwidth)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Linear(Kernel):
     bandwidth: float = 1.0
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return self.features(a) @ self.features(b).T
+        return a @ b.T / self.bandwidth**2
 
     def diagonal(self, x: Array) -> Array:
         return np.einsum("ij,ij->i", x, x) / self.bandwidth**2
@@ -188,9 +188,13 @@ class PeriodicSpline(_Stationary):
         return _horner(self._coefficients, np.square(u, out=u))
 
     @property
-    def profile(self) -> Profile | None:
+    def profile(self) -> DistanceProfile | None:
         """Beyond smoothness 3 the powers of u cancel too much, and the numerical rank is low."""
-        return Profile(_spline_polynomial(self.smoothness), constant=1.0) if self.smoothness <= 3 else None
+        return (
+            DistanceProfile(_spline_polynomial(self.smoothness), constant=1.0)
+            if self.smoothness <= 3
+            else None
+        )
 
 
 @cache
@@ -254,7 +258,7 @@ class WithIntercept(Kernel):
         return self.base.full_rank
 
     @property
-    def profile(self) -> Profile | None:
+    def profile(self) -> DistanceProfile | None:
         base = self.base.profile
         return base and base._replace(constant=base.constant + 1)
 

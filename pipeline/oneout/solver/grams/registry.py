@@ -1,5 +1,7 @@
 """The choice of a form. The first that accepts a sample holds it, and failing all, the whole matrix does."""
 
+import numpy as np
+
 from oneout.arrays import Array
 from oneout.model.kernels import Kernel
 from oneout.solver.grams.base import Gram, kernel_matrix
@@ -7,13 +9,17 @@ from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.factored import Factored
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.grams.truncated import Truncated
-from oneout.solver.linalg import distinct_rows
+from oneout.solver.linalg import distinct_rows, outer
 
 FORMS: list[type[Gram]] = [Semiseparable, Factored, Truncated]
+MANY_FEATURES = 64  # from here on, one product beats panels and a search for low rank
 
 
 def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:
     """For distinct inputs of shape (m, d)."""
+    first = kernel.features(inputs[:1])
+    if first is not None and first.size >= max(MANY_FEATURES, len(inputs) / 2):
+        return Dense(outer(np.asarray(kernel.features(inputs))))
     for form in FORMS:
         if (gram := form.from_kernel(kernel, inputs)) is not None:
             return gram

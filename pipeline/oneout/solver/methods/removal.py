@@ -26,7 +26,7 @@ LEAST_SLACK, SLACK_SHARE = 1e-3, 0.25
 FUNCTION = 16 * EPS  # the relative error of a coefficient or a curvature, as computed from its prediction
 
 
-class Terms(NamedTuple):
+class LossTerms(NamedTuple):
     """The loss at some groups."""
 
     logistic: bool
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
 class Centre(NamedTuple):
     """The fit about which folds are expanded."""
 
-    terms: Terms
+    terms: LossTerms
     counts: Array
     offsets: Array  # at least |G·a − z|
     largest_offset: float
@@ -50,7 +50,7 @@ class Centre(NamedTuple):
     def of(cls, objective: Objective, fit: Solution, logistic: bool) -> "Centre":
         w, y = objective.weights(), objective.y
         curvature = objective.curve.project(w, y, fit.z, fit.a, 0.0)[2]
-        terms = Terms(logistic, w, y, fit.z, fit.a, curvature)
+        terms = LossTerms(logistic, w, y, fit.z, fit.a, curvature)
         return cls(terms, objective.counts, fit.rounding, 0.0, 0.0).moved(fit, curvature)
 
     def moved(self, fit: Solution, curvature: Array) -> "Centre":
@@ -68,12 +68,12 @@ class Centre(NamedTuple):
         """t = d²a/dz²"""
         return skew(self.terms)
 
-    def at(self, groups: Indices) -> Terms:
+    def at(self, groups: Indices) -> LossTerms:
         logistic, *arrays = self.terms
-        return Terms(logistic, *(values[groups] for values in arrays))
+        return LossTerms(logistic, *(values[groups] for values in arrays))
 
 
-def skew(terms: Terms) -> Array:
+def skew(terms: LossTerms) -> Array:
     return terms.y * terms.curvature * (1 - 2 * np.abs(terms.a) / terms.w if terms.logistic else 1)
 
 
@@ -96,7 +96,7 @@ class Remainders(NamedTuple):
 
 @compiled
 def remainders(
-    terms: Terms, own: Indices, kept: Array, rows: Array, coefficients: Array, shifts: Array, rho: Array
+    terms: LossTerms, own: Indices, kept: Array, rows: Array, coefficients: Array, shifts: Array, rho: Array
 ) -> Remainders:
     """ρ ← ρ(δ) for δ = shifts + coefficient·S_k. Fold j keeps the share kept_j of the term at row own_j.
 

@@ -66,7 +66,10 @@ class Ridge(LeastSquares):
         """Every fold's prediction, and a bound on its error."""
         spread, errors = self.training.design.spread, self._errors
         residuals = self._alpha / spread(self._pivots)
-        return self.training.y - residuals, spread(errors.offset) + spread(errors.slope) * np.abs(residuals)
+        bounds = np.abs(residuals)  # in place from here, since fresh memory is slow at a million points
+        bounds *= spread(errors.slope)
+        bounds += spread(errors.offset)
+        return np.subtract(self.training.y, residuals, out=residuals), bounds
 
     def fit(self) -> FullFit:
         # The folds' certificate covers the fit, whose residuals are theirs times A_kk/C ≤ 1.
@@ -74,15 +77,17 @@ class Ridge(LeastSquares):
         if not (worst := errors.max()) <= TOLERANCE:
             require(worst, tolerance(held_out), "The closed form")
         alpha = self._alpha
-        predictions = self.training.y - alpha / self.weight
+        predictions = alpha / -self.weight
+        predictions += self.training.y
         return FullFit(alpha, predictions, max(float(alpha @ predictions), 0.0), self._errors.distance)
 
     def folds(self, points: Indices) -> Folds:
         (held_out, errors), alpha = self._held_out, self._alpha
         unit = np.zeros(len(alpha))
         unit[-1] = 1
-        column = self._times(unit)
-        last = alpha - alpha[-1] / column[-1] * column
+        last = self._times(unit)
+        last *= -alpha[-1] / last[-1]
+        last += alpha
         last[-1] = 0
         if len(points) < len(alpha):
             held_out, errors = held_out[points], errors[points]

@@ -13,7 +13,7 @@ from oneout.arrays import Array
 from oneout.solver.compiled import scalar
 from oneout.solver.grams.line.states import (
     Coefficients,
-    Line,
+    Recurrence,
     matrix,
     sequential,
     set_change,
@@ -35,36 +35,33 @@ class Cascade(NamedTuple):
 
 @scalar
 def _triangulate(g: Coefficients, stack: Array, turn: Array) -> None:
-    """stack ← Qᵀ·stack, upper triangular in its first m columns, and turn ← Qᵀ, by Householder's reflections.
+    """stack ← Qᵀ·stack and turn ← Qᵀ, for a stack that is upper triangular but for its first column.
 
-    stack, turn: (m + 1, m + 1)
+    Givens' rotations clear that column from below, and then the diagonal that they fill.
+    stack, turn: (m + 1, m + 1); the stack's last column is not used
     """
     m = len(g)
-    normal, across, along = vector((*g, 0.0)), vector((*g, 0.0)), vector((*g, 0.0))
     for r in range(m + 1):
         for c in range(m + 1):
             turn[r, c] = 1.0 if r == c else 0.0
-    for j in range(m):
-        square = 0.0
-        for r in range(m + 1):
-            normal[r], across[r], along[r] = stack[r, j] if r >= j else 0.0, 0.0, 0.0
-            square += normal[r] ** 2
-        length = math.copysign(math.sqrt(square), stack[j, j])
-        scale = 1 / (square + length * stack[j, j]) if square > NEGLIGIBLE else 0.0
-        for r in range(m + 1):
-            normal[r] += length if r == j else 0.0
-        for r in range(j, m + 1):
+    for count in range(2 * m - 1):
+        r = abs(m - 1 - count)
+        column = 0 if count < m else r
+        upper, lower = stack[r, column], stack[r + 1, column]
+        square = upper * upper + lower * lower
+        if square > NEGLIGIBLE:
+            length = math.sqrt(square)
+            cos, sin = upper / length, lower / length
+            for c in range(m):
+                upper, lower = stack[r, c], stack[r + 1, c]
+                stack[r, c], stack[r + 1, c] = cos * upper + sin * lower, cos * lower - sin * upper
             for c in range(m + 1):
-                across[c] += normal[r] * stack[r, c]
-                along[c] += normal[r] * turn[r, c]
-        for r in range(j, m + 1):
-            for c in range(m + 1):
-                stack[r, c] -= scale * normal[r] * across[c]
-                turn[r, c] -= scale * normal[r] * along[c]
+                upper, lower = turn[r, c], turn[r + 1, c]
+                turn[r, c], turn[r + 1, c] = cos * upper + sin * lower, cos * lower - sin * upper
 
 
 @sequential
-def whiten(line: Line, factor: Factor, cascade: Cascade) -> float:
+def whiten(line: Recurrence, factor: Factor, cascade: Cascade) -> float:
     """Fill the cascade, for W > 0. Returns a bound on what rounding adds to ‖√W·S·√W‖ (Lemma 8.4).
 
     The state is R·f, where RᵀR is the Z of `sweeps.inverse_diagonal`. From the last point down, with γ = W·k:
@@ -82,13 +79,19 @@ def whiten(line: Line, factor: Factor, cascade: Cascade) -> float:
         for c in range(m):
             sizes[c] = image[c] = stack[m, c] = 0.0
         for r in range(m):
-            for c in range(m - 1, -1, -1):
-                total = size = 0.0
+            for c in range(m):
+                stack[r, c] = stack[r, c] if c >= r else 0.0
+                sizes[c] += abs(stack[r, c])
+        for c in range(m - 1, -1, -1):
+            size = 0.0
+            for j in range(c + 1):
+                size += sizes[j] * abs(change[j, c])
+            sizes[c] += size
+            for r in range(c + 1):
+                total = 0.0
                 for j in range(r, c + 1):
                     total += stack[r, j] * change[j, c]
-                    size += abs(stack[r, j] * change[j, c])
-                held = stack[r, c] if c >= r else 0.0
-                stack[r, c], sizes[c] = held + total, sizes[c] + abs(held) + size
+                stack[r, c] += total
         for r in range(m):
             for c in range(m):
                 image[r] += stack[r, c] * columns[i, c]

@@ -10,8 +10,8 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.grams.line.cascade import Cascade, add_cubes, add_squares
 from oneout.solver.grams.line.enclosure import Enclosure
-from oneout.solver.grams.line.order import Order
-from oneout.solver.grams.line.states import Line, slip
+from oneout.solver.grams.line.sorting import Sorting
+from oneout.solver.grams.line.states import Recurrence, slip
 from oneout.solver.grams.line.windows import reach, window_product
 from oneout.solver.grams.sensitivity import MEMBERS, WINDOW_ENTRIES, Sensitivity, Sums, Window
 
@@ -19,7 +19,7 @@ from oneout.solver.grams.sensitivity import MEMBERS, WINDOW_ENTRIES, Sensitivity
 class LineSensitivity(Sensitivity):
     """The diagonal is enclosed at once. The rest needs the cascade, built on first use (Lemma 8.4)."""
 
-    def __init__(self, line: Line, order: Order, curvature: Array) -> None:
+    def __init__(self, line: Recurrence, order: Sorting, curvature: Array) -> None:
         self.order, self.curvature = order, curvature
         on_line = order.to_line(curvature)
         self.enclosure = Enclosure(line, on_line)

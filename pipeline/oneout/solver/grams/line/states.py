@@ -18,7 +18,7 @@ from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
 from oneout.arrays import Array
-from oneout.model.kernels import Profile
+from oneout.model.kernels import DistanceProfile
 from oneout.solver.compiled import scalar, strict
 from oneout.solver.precision import EPS
 
@@ -28,10 +28,10 @@ FORGOTTEN = 1e3  # decay lengths across which nothing is left in float64
 
 
 # For the sweeps, whose sums must keep their order.
-sequential = partial(strict, fastmath={"contract"})
+sequential = partial(strict, fastmath={"contract", "nsz"})
 
 
-class Line(NamedTuple):
+class Recurrence(NamedTuple):
     """A kernel on n points in rising order. Gap i lies just before point i."""
 
     gaps: Array  # (n + 1,): δ, in units of the decay length if there is one; 0 at both ends
@@ -40,7 +40,7 @@ class Line(NamedTuple):
     has_constant: bool  # whether the state's last entry is a constant
 
     @classmethod
-    def of(cls, profile: Profile, x: Array) -> "Line":
+    def of(cls, profile: DistanceProfile, x: Array) -> "Recurrence":
         gaps, (first, *rest) = np.zeros(len(x) + 1), profile.polynomial
         np.subtract(x[1:], x[:-1], out=gaps[1:-1])
         g = (first + profile.constant, *rest)
@@ -52,7 +52,7 @@ class Line(NamedTuple):
         np.expm1(drops, out=drops)
         return cls(gaps, drops, (*g, profile.constant) if profile.constant else g, bool(profile.constant))
 
-    def mirrored(self) -> "Line":
+    def mirrored(self) -> "Recurrence":
         return self._replace(gaps=self.gaps[::-1].copy(), drops=self.drops[::-1].copy())
 
 

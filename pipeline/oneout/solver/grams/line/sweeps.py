@@ -11,7 +11,7 @@ from oneout.arrays import Array
 from oneout.solver.compiled import scalar
 from oneout.solver.grams.line.states import (
     Coefficients,
-    Line,
+    Recurrence,
     carry,
     matrix,
     sequential,
@@ -20,6 +20,7 @@ from oneout.solver.grams.line.states import (
     vector,
 )
 
+TRICKLE = 1e-250  # keeps a decaying state above the subnormal numbers, on which processors are slow
 BALANCE = 1e8  # any positive bound will do: it only keeps a quotient finite
 
 
@@ -33,7 +34,7 @@ class Factor(NamedTuple):
 
 
 @sequential
-def add_half_product(line: Line, a: Array, rising: bool, out: Array, errors: Array) -> None:
+def add_half_product(line: Recurrence, a: Array, rising: bool, out: Array, errors: Array) -> None:
     """Add to out_i the sum of K(x_i, x_j)·a_j over j ≤ i if `rising`, and else over j > i.
 
     The moments b ← Φᵀ·b + a_i·e give it as gᵀ·b. Adds a bound on its error to `errors` (Lemma 8.1).
@@ -53,16 +54,16 @@ def add_half_product(line: Line, a: Array, rising: bool, out: Array, errors: Arr
                     if c < r:
                         total += change[c, r] * (lost[c] + abs(high[c]))
                 lost[r] = total
-        for r in range(m - 1, -1, -1):
+        for r in range(m):
             for c in range(m):
                 if c <= r:
                     low[r] += change[c, r] * high[c]
-            high[r], low[r] = carry(high[r], low[r])
-        before, total = high[0], high[0] + a[i]
-        taken = total - before  # Knuth's exact sum, since a_i is no small change
-        high[0], low[0] = total, low[0] + ((before - (total - taken)) + (a[i] - taken))
+        before, total = high[0] + low[0], high[0] + a[i]
+        taken = total - high[0]  # Knuth's exact sum, since a_i is no small change
+        high[0], low[0] = total, low[0] + ((high[0] - (total - taken)) + (a[i] - taken))
         value = size = 0.0
         for r in range(m):
+            high[r], low[r] = carry(high[r], low[r])
             moment = high[r] if rising or r else before
             value += g[r] * moment
             size += abs(g[r]) * (abs(moment) + lost[r])
@@ -91,12 +92,6 @@ def _cross(g: Coefficients, change: Array, high: Array, low: Array, margin: floa
                 column += abs(change[c, r])
         reach = max(reach, column)
     for r in range(m):
-        size = 0.0
-        for c in range(m):
-            if c >= r:
-                size += abs(change[r, c]) * rows[c]
-        low[r, r] += margin * (size * (1 + reach) + reach * rows[r])
-    for r in range(m):
         for c in range(r, m):
             total = change[r, r] * state[r, c]
             for j in range(r + 1, m):
@@ -114,14 +109,20 @@ def _cross(g: Coefficients, change: Array, high: Array, low: Array, margin: floa
                 total += moved[r, j] * change[c, j]
             low[r, c] = total
     for r in range(m):
+        size = 0.0
+        for c in range(m):
+            if c >= r:
+                size += (abs(change[r, c]) * (1 + reach) + (reach if c == r else 0.0)) * rows[c]
+        low[r, r] += margin * size
+    for r in range(m):
         for c in range(m):
             if c >= r:
                 high[r, c], low[r, c] = carry(high[r, c], low[r, c])
 
 
 @sequential
-def factorise(line: Line, side: float, factor: Factor) -> bool:
-    """Fill the factor: X ← Φ·X·Φᵀ;  t = g − X·e;  d = 1/W + t_0;  X += t·tᵀ/d. False if some d ≤ 0.
+def factorise(line: Recurrence, side: float, factor: Factor) -> bool:
+    """Fill the factor: X ← Φ·X·Φᵀ;  t = g − X·e;  d = 1/W + t_0;  X += t·tᵀ/d. False if rounding ruins it.
 
     With side = 1 or −1 all rounding is directed, so that L·d·Lᵀ is below or above G + 1/W (Lemma 8.2).
     """
@@ -142,15 +143,14 @@ def factorise(line: Line, side: float, factor: Factor) -> bool:
             t[r] = columns[i, r] = (g[r] - high[0, r]) - low[0, r]
             size += abs(t[r])
         w = curvature[i]
-        pivot = (1 - margin) + w * (t[0] - margin * abs(t[0]))
-        if not pivot > 0:
+        pivot = (1 - margin) + (1 - margin) * w * t[0]
+        if not pivot > 0.5:  # it is at least 1 but for rounding
             return False
-        keeps[i] = 1 / pivot
-        gain = w * keeps[i]
+        keeps[i] = keep = 1 / pivot
         for r in range(m):
             for c in range(m):
                 if c >= r:
-                    low[r, c] += gain * (t[r] * t[c] + (margin * size * abs(t[r]) if c == r else 0.0))
+                    low[r, c] += keep * (w * (t[r] * t[c] + (margin * size * abs(t[r]) if c == r else 0.0)))
         for r in range(m):
             energy[r] += high[r, r] + low[r, r]
     for r in range(m):
@@ -159,8 +159,8 @@ def factorise(line: Line, side: float, factor: Factor) -> bool:
 
 
 @sequential
-def inverse_diagonal(line: Line, factor: Factor, side: float, out: Array) -> None:
-    """out_i = tᵀ·Z·t, so that the diagonal of A = (L·d·Lᵀ)⁻¹ is 1/d + out/d².
+def inverse_diagonal(line: Recurrence, factor: Factor, side: float, complements: bool, out: Array) -> None:
+    """out = S_ii = k·t_0 − k²·tᵀZt, or the complements 1 − W_i·S_ii = k + W·k²·tᵀZt.
 
     From the last point down, with w = t/d:  Z ← Φᵀ·((I − e·wᵀ)·Z·(I − w·eᵀ) + e·eᵀ/d)·Φ. The entries of Z
     are held in reverse, which makes Φᵀ upper triangular. With side = 1 or −1 it errs up or down (Lemma 8.2).
@@ -177,7 +177,7 @@ def inverse_diagonal(line: Line, factor: Factor, side: float, out: Array) -> Non
             for c in range(m):
                 flipped[r, c] = change[e - c, e - r]
         _cross(g, flipped, high, low, margin, no_floor)
-        gain, form, sizes, length = curvature[i] * keeps[i], 0.0, 0.0, 0.0
+        keep, gain, form, form_size, sizes, length = keeps[i], curvature[i] * keeps[i], 0.0, 0.0, 0.0, 0.0
         for r in range(m):
             length += abs(t[r])
         balance = length / abs(t[e]) if length < BALANCE * abs(t[e]) else BALANCE
@@ -186,42 +186,53 @@ def inverse_diagonal(line: Line, factor: Factor, side: float, out: Array) -> Non
             for c in range(m):
                 term = high[min(r, c), max(r, c)] * t[c]
                 image, size = image + term, size + abs(term)
-            form += t[r] * image + margin * abs(t[r]) * size
-            sizes += size
-            low[r, e] -= gain * image * (2 if r == e else 1)
-            low[r, r] += margin * gain * size / balance
-        out[i] = form
-        low[e, e] += gain * (1 + gain * form + margin * (1 + sizes * balance))
+            form, form_size, sizes = form + t[r] * image, form_size + abs(t[r]) * size, sizes + size
+            low[r, e] -= (2 * gain if r == e else gain) * image
+            low[r, r] += margin * gain / balance * size
+        form += margin * form_size
+        low[e, e] += gain * gain * form + (gain * (1 + margin) + margin * gain * balance * sizes)
+        out[i] = keep * (1 + gain * form) if complements else keep * (t[e] - keep * form)
 
 
 @sequential
-def solve(line: Line, factor: Factor, v: Array, out: Array, image: Array) -> None:
+def solve(line: Recurrence, factor: Factor, v: Array, out: Array, image: Array) -> None:
     """out = (I + W·G)⁻¹·v and image = G·out.
 
     Up:  f ← Φ·f;  z = k·(v − W·f_0);  f += t·z.   Down:  out = z − W·k·tᵀb;  b ← Φᵀ·(b + out·e).
-    v, out, image: (n,)
+    v, out: (n,);  image: (n,), or (0,) to do without
     """
     g, gaps, drops, (curvature, columns, keeps, _) = line.g, line.gaps, line.drops, factor
     m, change, f, b = len(g), matrix(g), vector(g), vector(g)
-    for i in range(len(v)):
+    first = 0
+    while first < len(v) and v[first] == 0:  # a row of the inverse starts at its own point
+        out[first] = 0.0
+        if len(image):
+            image[first] = 0.0
+        first += 1
+    if first == len(v):
+        return
+    for i in range(first, len(v)):
         set_change(g, line.has_constant, gaps[i], drops[i], change)
         for r in range(m):
             total = 0.0
             for c in range(m):
-                if c >= r:
+                if c > r:
                     total += change[r, c] * f[c]
-            f[r] += total
-        out[i] = z = keeps[i] * (v[i] - curvature[i] * f[0])
+            f[r] += change[r, r] * f[r] + total
+        out[i] = z = keeps[i] * v[i] - keeps[i] * curvature[i] * f[0]
+        f[0] += TRICKLE
         for r in range(m):
             f[r] += columns[i, r] * z
-        image[i] = f[0]
+        if len(image):
+            image[i] = f[0]
     for i in range(len(v) - 1, -1, -1):
         total = 0.0
         for r in range(m):
             total += columns[i, r] * b[r]
-        image[i] += keeps[i] * total
-        out[i] -= curvature[i] * keeps[i] * total
-        b[0] += out[i]
+        if len(image):
+            image[i] += keeps[i] * total
+        out[i] = z = out[i] - curvature[i] * keeps[i] * total
+        b[0] = (b[0] + TRICKLE) + z
         set_change(g, line.has_constant, gaps[i], drops[i], change)
         for r in range(m - 1, -1, -1):
             total = 0.0

@@ -9,7 +9,7 @@ from oneout.arrays import Array, Indices
 Values = TypeVar("Values", Array, Indices)
 
 
-class Order:
+class Sorting:
     """Sorted inputs are common, and cost nothing here: then the results share memory with the arguments."""
 
     def __init__(self, x: Array, kind: Literal["stable"] | None = None) -> None:
