@@ -44,7 +44,7 @@ def test_the_example_study_loads(tmp_path):
         ("docs/bounds.md", BOUNDS),
         ("docs/outputs.md", QUANTITIES),
         (
-            "docs/studies.md",
+            "docs/problems.md",
             [*PROBLEMS, *(key for problem in PROBLEMS.values() for key in problem.model_fields)],
         ),
     ],
