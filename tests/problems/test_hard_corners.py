@@ -191,6 +191,19 @@ def test_least_squares_with_no_ridge_on_both_sides_of_the_dimension(dimension):
     assert problem.risks(SQUARED, [fit]).excess[0, 0] == pytest.approx(exact, rel=1e-8)
 
 
+@pytest.mark.parametrize("name", ["linear", "cube"])
+def test_a_weight_so_large_that_the_dual_coefficients_cancel(name):
+    problem = PROBLEMS[name](dimension=2, **({"kernel": "linear"} if name == "cube" else {}))
+    fit = fitted(problem, SQUARED, 100, 1e13)
+    x, y = fit.span.sample.x, fit.span.sample.y["regression"]
+    target = problem.truth(np.eye(2))
+    exact = [np.sum((np.linalg.lstsq(x[:m], y[:m])[0] - target) ** 2) for m in (100, 99)]
+    variance, error = (1 / 3, 1e-4) if name == "cube" else (1, 1e-9)  # the first is that of Sobol's points
+    np.testing.assert_allclose(
+        problem.risks(SQUARED, [fit]).excess[0], variance * np.array(exact), rtol=error
+    )
+
+
 # The cube
 
 

@@ -95,7 +95,7 @@ def rule_on(stretches: Sequence[Array], rules: Array = SIMPSON) -> tuple[Array, 
     nodes, index = np.unique(np.hstack([nodes_between(edges) for edges in stretches]), return_inverse=True)
     widths = np.concatenate([np.diff(edges) for edges in stretches])
     fine, coarse = (np.bincount(index.ravel(), np.outer(rule, widths).ravel()) for rule in rules)
-    return nodes, fine, coarse
+    return nodes, np.asarray(fine, float), np.asarray(coarse, float)
 
 
 def nodes_between(edges: Array) -> Array:

@@ -252,6 +252,8 @@ class Planar(Synthetic):
 
     def _coefficients(self, fit: Expansions) -> Array:
         """(functions, basis)"""
+        if fit.primal is not None:
+            return fit.primal
         return self._with_constant(fit.alpha.T @ fit.span.sample.x, fit.alpha.sum(axis=0))
 
     @cached_property

@@ -12,9 +12,10 @@ from oneout.problems.faint import faint_signs
 from oneout.problems.law import Law
 from oneout.problems.memo import Memo
 from oneout.problems.sample import Sample, Streams
-from oneout.solver import Design, Fit, signs
+from oneout.solver import Design, Fit, signs, solve
 
 _UNDERFLOW = 1e-280  # a prediction under this may be a sum of kernel values that have lost their digits
+_DRIFT = 1e-6  # the share of a prediction that the rounding of α may move: the solver's own tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +43,31 @@ class Expansions:
         """(n, functions)"""
         return np.column_stack([self.fit.alpha, self.fit.last_fold_alpha])
 
+    @cached_property
+    def primal(self) -> Array | None:
+        """(functions, features): weights of the kernel's features, if the terms of α cancel too much."""
+        fit, design = self.fit, self.span.design
+        if fit.primal is None or design.features is None:
+            return None
+        drift = np.finfo(float).eps * np.sqrt(fit.alpha**2 @ design.diagonal * design.diagonal.max())
+        if drift <= _DRIFT * np.abs(fit.predictions).max():
+            return None
+        (fold,) = solve(design.without(design.n - 1), fit.y[:-1], fit.loss, [fit.weight])
+        if isinstance(fold, Exception) or fold.primal is None:
+            return np.array([fit.primal, design.pool(fit.last_fold_alpha) @ design.features])
+        return np.array([fit.primal, fold.primal])
+
     def at(self, points: Array) -> Array:
         """(functions, points)"""
-        return self.span.design.at(points)(self.alpha).T
+        design = self.span.design
+        if self.primal is not None and design.kernel is not None:
+            return self.primal @ np.asarray(design.kernel.features(points)).T
+        return design.at(points)(self.alpha).T
 
     def on(self, law: Law) -> Array:
         """The same at nodes where other fits will be evaluated too."""
+        if self.primal is not None:
+            return self.at(law.nodes)
         return self.span.memo.get(law, lambda: self.span.design.at(law.nodes))(self.alpha).T
 
     def signs(self, points: Array, p: Array) -> Array:

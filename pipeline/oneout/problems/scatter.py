@@ -70,7 +70,7 @@ class Scatter:
         share = count // 2 // len(groups)
         parts = [2 * sobol(count // 2, self.dimension, rng) - 1]
         nodes = np.vstack(parts + [self._around(centres, share, rng) for centres in groups])
-        density = 1 + sum(self._density(nodes, centres) for centres in groups) / len(groups)
+        density = 1 + np.mean([self._density(nodes, centres) for centres in groups], axis=0)
         return nodes, 1 / density
 
     def _ends(self, centres: Array, deviations: Array) -> tuple[Array, Array]:

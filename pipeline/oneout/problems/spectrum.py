@@ -106,7 +106,7 @@ class Spectrum:
 
     def _dimension(self, lam: float) -> Array:
         """What is not listed counts as μ/λ, which is more than it can add."""
-        return np.sum(self.eigenvalues / (self.eigenvalues + lam)) + self.tail / lam
+        return np.asarray(np.sum(self.eigenvalues / (self.eigenvalues + lam)) + self.tail / lam)
 
     def dimension_above(self, lam: float) -> float:
         """An upper bound on D_λ = Σ μ/(μ + λ), at every λ."""

@@ -123,7 +123,7 @@ class OnSphere(_Hyperbolic):
 
     def beyond(self, value: Array) -> Array:
         if not self.power:
-            return 1.0 * (value <= self.scale)
+            return (value <= self.scale).astype(float)
         return betainc(self.power / 2, 0.5, 1 - np.minimum(value / self.scale, 1) ** 2)
 
     def mean_squares(self, margin: float) -> tuple[float, float]:
