@@ -25,6 +25,7 @@ lowest:
 bench: .venv/installed-dev
 	$(BIN)/python benchmarks/solver.py
 	$(BIN)/python benchmarks/sweep.py
+	$(BIN)/python benchmarks/folders.py
 
 results: .venv/installed
 	$(BIN)/python results/make.py

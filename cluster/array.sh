@@ -33,8 +33,9 @@ while (($#)); do
 done
 
 shards=$out.shards
-logs=${shards//%/%%} # to sbatch, % begins a pattern
 mkdir -p "$shards"
+logs=$(realpath "$shards")
+logs=${logs//%/%%} # to sbatch, % begins a pattern, even in the name of the working folder
 
 # Prints NUMBER or NUMBER;CLUSTER, without the site's banner. Sites may set SBATCH_EXPORT=NONE.
 submit() {

@@ -137,7 +137,7 @@ def test_options_for_the_shards_do_not_reach_the_merge(stand_in, tmp_path):
     command = [SCRIPTS / "array.sh", "s.toml", "50%", "4", *own, "--mem=2G", "--time-limit", "60"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     shards, merge = calls()
-    assert {*own, "--mem=2G", "--output=50%%.shards/%a.log"} <= set(shards)
+    assert {*own, "--mem=2G", f"--output={tmp_path}/50%%.shards/%a.log"} <= set(shards)
     assert shards[shards.index("/dev/stdin") + 1 :] == [
         str(tmp_path / "oneout"), "s.toml", "50%.shards", "4", "--time-limit", "60"
     ]  # fmt: skip

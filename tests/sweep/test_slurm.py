@@ -96,7 +96,7 @@ def test_an_array_and_its_merge(site, client, monkeypatch):
 
 def test_the_driver_requeues_itself(site, traps, client):
     traps.set("hold-12-9")
-    options = ("--parsable", f"--job-name={site.name}", "--output=driver.log")
+    options = ("--parsable", f"--job-name={site.name}", f"--output={site.folder.parent}/driver.log")
     driver = shell("sbatch", *options, SCRIPTS / "driver.sbatch", *site.arguments()).strip()
     wait_for(traps.held)
     shell("scancel", "--batch", "--signal=USR1", driver)  # as Slurm does before the walltime
@@ -106,7 +106,7 @@ def test_the_driver_requeues_itself(site, traps, client):
     shell("scontrol", "update", f"JobId={driver}", "StartTime=now+3")
     wait_for(lambda: site.queue("completed,failed,node_fail").count(driver))
     assert driver in site.queue("completed"), shell("scontrol", "show", "job", driver)
-    assert "Interrupted" in (site.folder / "driver.log").read_text()
+    assert "Interrupted" in (site.folder.parent / "driver.log").read_text()
     site.assert_matches_the_local_run(client)
 
 
