@@ -45,8 +45,12 @@ def test_the_example_study_loads(tmp_path):
         ("docs/outputs.md", QUANTITIES),
         (
             "docs/problems.md",
-            [*PROBLEMS, *(key for problem in PROBLEMS.values() for key in problem.model_fields)],
+            [
+                *PROBLEMS,
+                *(key for name in PROBLEMS.keys() - {"dataset"} for key in PROBLEMS[name].model_fields),
+            ],
         ),
+        ("docs/data.md", PROBLEMS["dataset"].model_fields.keys() - PROBLEMS["cube"].model_fields.keys()),
     ],
 )
 def test_everything_is_listed(name, things):
