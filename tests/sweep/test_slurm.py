@@ -80,7 +80,7 @@ def test_an_array_and_its_merge(site, client, monkeypatch):
     shell(
         SCRIPTS / "array.sh",
         site.study,
-        site.folder / "out",
+        "out",
         2,
         "--array=0-1%2",
         f"--job-name={site.name}",
