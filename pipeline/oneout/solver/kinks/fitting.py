@@ -83,6 +83,15 @@ class Fitter:
         tied = solved.free[:: len(solved.free) // FEW + 1]
         return self._by_subsets(solved.fit.a.copy(), solved.weights, self._no_span(), tied)
 
+    def alone(self, solved: Solved, k: int, shrink: float) -> tuple["Fitter", Solved]:
+        """Fold k as a fit of its own, from the refined full fit. Its sums are then just as accurate."""
+        assert solved.span is not None
+        low, high = self.lines.low.copy(), self.lines.high.copy()
+        low[k], high[k] = shrink * low[k], shrink * high[k]
+        fitter = Fitter(self.gram, self.lines._replace(low=low, high=high))
+        start = solved._replace(fit=solved.fit._replace(a=solved.fit.a.clip(low, high)))
+        return fitter, fitter.refined(fitter.refined(start))
+
     def _no_span(self) -> FreeSpan:
         return FreeSpan(np.empty(0, np.intp), np.empty((0, 0)), np.empty((0, self.rank)))
 
@@ -107,8 +116,8 @@ class Fitter:
         gram = self.gram
         if self.features is None:
             p, rounding = gram.accurate_times(a)
-            # Exact sums would hide a fit that one ulp in G really moves. Such ulps add up like a random walk.
-            rounding = rounding + gram.rounding(a) / math.sqrt(np.count_nonzero(a) or 1)
+            # No sum is trusted beyond the rounding of its largest term: G is semidefinite only up to that.
+            rounding = rounding + ROUNDING * (np.abs(a) * gram.root).max() * gram.root
         else:
             p, rounding = self.features @ weights, gram.truncation * (np.abs(a) @ gram.root) * gram.root
             for part in panels(len(a), self.rank, CACHED_PANEL):

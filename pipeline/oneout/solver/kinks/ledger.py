@@ -8,6 +8,7 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
 from oneout.solver.kinks.ellipsoid import Ellipsoid
+from oneout.solver.kinks.fitting import Fitter, Solved
 from oneout.solver.kinks.folds import Traced
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.linalg import CACHED_PANEL, panels
@@ -15,6 +16,7 @@ from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
 
 FEWEST_FOLDS = 128  # in a batch, for its matrix products to run at full speed
 AS_NEAR = 30.0  # a fold's whole function is kept if its distance is within this multiple of the full fit's
+HOPELESS = 10.0  # tolerances: the folds to come are unlikely to raise the scale by more
 NOBODY = -1
 
 
@@ -64,6 +66,19 @@ class Ledger:
                     self._keep_last(patch, out, row, way == patch.refit)
         self._close()
         return self.open[stayed[self.open]]
+
+    def record_alone(self, fitter: Fitter, solved: Solved) -> None:
+        """Solve each open fold as a fit of its own, until one fails. The others would be of no use then."""
+        for k in self.open.tolist():
+            own_fitter, own = fitter.alone(solved, k, self.shrink[k])
+            fold = np.array([k])
+            out = PatchSolver(own_fitter, own, len(own.fit.a)).refit(fold, np.ones(1))
+            self._improve(fold, out.predictions, out.errors)
+            if not self.errors[k] <= HOPELESS * tolerance(own.fit.p):
+                break
+            if k == self.last:
+                self.last_a = own.fit.a
+        self._close()
 
     def _lacks_last(self) -> bool:
         return self.last != NOBODY and self.last_a is None

@@ -2,7 +2,7 @@
 
 It works on groups of identical points, and a fold lowers one group's count by 1. Each fold goes from the
 quickest way to the surest until one certifies it: no work, if tied points take over its load; the tableau;
-a refit. A large sample is worked on in patches of rising size.
+a refit; a fit of its own, with sums in twice the precision. A large sample is worked on in patches.
 """
 
 import math
@@ -75,7 +75,8 @@ class Pivoting(Method):
         if errors.max() > allowed and solved.bound.distance < math.inf:
             with suppress(np.linalg.LinAlgError):
                 errors = np.fmin(errors, Ellipsoid(solved, self.fitter.gram).errors())
-        if errors.max() > allowed and not self.design.whole:  # the rest, as folds that drop nothing
+        if errors.max() > allowed and not _has_better_form(self.design):
+            # The rest are certified as folds that drop nothing.
             p = self.refined.fit.p
             ledger = Ledger(p, errors + np.abs(p - solved.fit.p), np.ones(len(p)))
             self._solve(self.refined, ledger)
@@ -147,7 +148,9 @@ class Pivoting(Method):
                         patch = PatchSolver(self.fitter, self.refined, size)
                     ledger.record(patch, patch.refit, folds)
             if not len(ledger.open):
-                break
+                return
+        if self.fitter.whole and not self.fitter.rank:
+            ledger.record_alone(self.fitter, self.refined)
 
     def _sizes(self, solved: Solved) -> Iterator[int]:
         """Of the patches. A screen costs a response, which is dear where G is held whole."""
@@ -158,12 +161,16 @@ class Pivoting(Method):
         yield min(count, self.fitter.most_rows)
 
 
+def _has_better_form(design: Design) -> bool:
+    return design.gram.entrywise.second_best and design.whole is not None
+
+
 class WholePivoting(Pivoting):
     """The same on the whole matrix, where a cheaper form rounds too much. Other methods are slower."""
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
-        return super().supports(training, weight) and training.design.whole is not None
+        return super().supports(training, weight) and _has_better_form(training.design)
 
     @staticmethod
     def _form(design: Design) -> Design:
