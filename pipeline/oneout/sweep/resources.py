@@ -31,9 +31,9 @@ def batch_size(at: Cell) -> int:
     return max(1, min(64, 2**22 // (at.n * max(4 * at.n, nodes))))
 
 
-def draw_bytes(problem: Problem, n: int, estimator: Estimator) -> int:
+def draw_bytes(problem: Problem, n: int, estimator: Estimator, cells: int) -> int:
     """An estimate of a task's peak memory at this n, above `WORKER_BYTES`."""
-    vectors = 8 * n * (20 + 10 * cells_per_task(n))
+    vectors = 8 * n * (20 + 10 * min(cells, cells_per_task(n)))
     return int(vectors + estimator.memory(problem, n))
 
 
