@@ -141,11 +141,16 @@ class Step(NamedTuple):
 
 def steps_of(curve: Curve, bound: str) -> list[Step]:
     """`oneout.proof_steps` for one curve, after the LOO error itself."""
-    among, gap = curve.among, Measure("gap", bound)
+    among = curve.among
     steps = proof_steps(among.summary.isel(dict(zip(among.dims, curve.index, strict=True))), bound)
-    slack, se, share = (steps[name].transpose("step", "n").values for name in ("slack", "slack_se", "share"))
+    gap = Measure("gap", bound)(curve)
+    slack, se, share, right = (
+        steps[name].transpose("step", "n").values for name in ("slack", "slack_se", "share", "rhs")
+    )
+    rounding = 1e-14 * right  # beside a huge right side, a small step cannot be seen
+    slack = np.where((np.abs(slack) < rounding) & (rounding > gap.resolution), np.nan, slack)
     return [
-        Step(name, gap(curve)._replace(mean=slack[i], se=se[i]), share[i])
+        Step(name, gap._replace(mean=slack[i], se=se[i]), share[i])
         for i, name in enumerate(steps["step"].values.tolist())
         if i
     ]

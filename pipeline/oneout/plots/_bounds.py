@@ -84,10 +84,11 @@ def proof_steps(summary: Results, ax: Axes | None = None, *, bound: str | None =
     curve = _only(summary, labels, "proof_steps")
     if bound is None and not (bound := next(iter(oracles(curve)), None)):
         raise Refused("No oracle bound of the study applies to this curve. Add one to its `bounds`.")
+    steps = steps_of(curve, bound)
+    if np.isnan(curve.of_bound(bound, "gap")).all():
+        raise Refused(f"{bound} has no gap on this curve: {curve.of_bound(bound, 'reason')[-1]}.")
     ax = canvas.logarithmic(ax)
-    for index, step in enumerate(steps_of(curve, bound)):
-        if np.isnan(step.slack.mean).all():
-            raise Refused(f"{bound} has no gap on this curve: {curve.of_bound(bound, 'reason')[-1]}.")
+    for index, step in enumerate(steps):
         name, slack = f"{index + 1}. {step.name}", step.slack
         if (nothing := np.abs(slack.mean) <= slack.resolution).all():
             canvas.key(ax, f"{name}\nadds nothing", linestyle="")

@@ -87,7 +87,7 @@ def ceiling(*measured: Array) -> float:
     values = np.concatenate(measured)
     if not (values := values[np.isfinite(values) & (values > 0)]).size:
         return math.inf
-    return float(values.max() * max(_HEADROOM, (values.max() / values.min()) ** 3))
+    return float(values.max() * max(_HEADROOM, (values.max() / values.min()) ** 2))
 
 
 def off_scale(values: Array, top: float) -> str:
