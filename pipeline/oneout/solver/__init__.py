@@ -3,7 +3,7 @@
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.methods.hard_margin import NotSeparable
-from oneout.solver.path import fit_only, solve
+from oneout.solver.path import fit_only, predictor, solve
 from oneout.solver.public import leave_one_out
 from oneout.solver.tiny import coefficient_errors, prediction_errors, signs
 
@@ -15,6 +15,7 @@ __all__ = [
     "fit_only",
     "leave_one_out",
     "prediction_errors",
+    "predictor",
     "signs",
     "solve",
 ]

@@ -8,14 +8,24 @@ from scipy.optimize import brentq
 
 from oneout.arrays import Array
 from oneout.errors import NotCertified
+from oneout.solver.precision import UNDERFLOW
 
 _PANEL = 4096  # rows at a time, so that no second copy of the features is made
+_STEPS = 200  # of Newton's method, which needs about 10
+_SPANNED = 1e-14  # the share of the largest eigenvalue below which a direction is rounding
+_EXACT = 1e-12  # a gap of this share of the gradient's terms is rounding,
+_STALLED = 1e-8  # and so is one of this share that has stopped halving
+_FRESH = 4  # a Hessian is kept while each step divides the gap by this
+_NUDGE = 2**-10  # curvature is a central difference over ±this, which is exact in binary
+_OVERSHOOT = 0.1  # a full step stands unless it ends on an upward slope of this share of the first
 
 
 def _quadratic_in_ball(values: Array, vectors: Array, b: Array, radius: float) -> Array:
     """argmin ½wᵀHw − bᵀw over the ball, from H's eigenpairs: w = (H + ν)⁻¹b with the least ν that fits."""
     projected = vectors.T @ b
-    floor = 1e-14 * max(values[-1], 1e-300)  # directions that the data does not span stay at zero
+    floor = _SPANNED * max(
+        values[-1], UNDERFLOW / _SPANNED
+    )  # directions that the data does not span stay at zero
 
     def coordinates(nu: float) -> Array:
         return np.where(values + nu > floor, projected / np.maximum(values + nu, floor), 0.0)
@@ -24,7 +34,12 @@ def _quadratic_in_ball(values: Array, vectors: Array, b: Array, radius: float) -
         return vectors @ coordinates(0)
     top = 2 * np.linalg.norm(b) / radius
     nu = brentq(
-        lambda nu: np.linalg.norm(coordinates(nu)) - radius, 0, top, xtol=1e-300, rtol=1e-14, maxiter=500
+        lambda nu: np.linalg.norm(coordinates(nu)) - radius,
+        0,
+        top,
+        xtol=UNDERFLOW,
+        rtol=_SPANNED,
+        maxiter=500,
     )
     w = vectors @ coordinates(nu)
     return w * min(1.0, radius / float(np.linalg.norm(w)))
@@ -36,11 +51,11 @@ def minimise_in_ball(
     """The w that minimises Σ weights·ℓ(features·w), given ℓ' as `slopes`, and a bound on its excess.
 
     Newton steps, each the ball-constrained quadratic; a Hessian is kept for as long as it works well. The
-    bound is the Frank–Wolfe gap g·w + R‖g‖, which convexity makes valid for any w in the ball.
+    bound is the Frank–Wolfe gap g·w + R‖g‖ of Lemma 2.4.
     """
     w = np.zeros(features.shape[1])
     scale = gap = math.inf
-    for _ in range(200):
+    for _ in range(_STEPS):
         p = features @ w
         slope = slopes(p)
         gradient = features.T @ (weights * slope)
@@ -49,10 +64,10 @@ def minimise_in_ball(
             scale = radius * float(
                 weights @ (np.abs(slope) * np.sqrt(np.einsum("ij,ij->i", features, features)))
             )
-        if gap <= 1e-12 * scale or (gap <= 1e-8 * scale and gap > previous / 2):
+        if gap <= _EXACT * scale or (gap <= _STALLED * scale and gap > previous / 2):
             return w, max(gap, 0.0)
-        if previous == math.inf or gap > previous / 4:
-            hessian = _hessian(features, weights * (slopes(p + 2**-10) - slopes(p - 2**-10)) * 2**9)
+        if previous == math.inf or gap > previous / _FRESH:
+            hessian = _hessian(features, weights * (slopes(p + _NUDGE) - slopes(p - _NUDGE)) / (2 * _NUDGE))
             values, vectors = np.linalg.eigh(hessian)
         step = _quadratic_in_ball(np.maximum(values, 0), vectors, hessian @ w - gradient, radius) - w
         w = w + _length(weights, slopes, p, features @ step) * step
@@ -74,4 +89,4 @@ def _length(weights: Array, slopes: Callable[[Array], Array], p: Array, change: 
         return float((weights * change) @ slopes(p + t * change))
 
     start, end = descent(0), descent(1)
-    return float(brentq(descent, 0, 1, rtol=0.01)) if start < 0 and end > -0.1 * start else 1.0
+    return float(brentq(descent, 0, 1, rtol=0.01)) if start < 0 and end > -_OVERSHOOT * start else 1.0

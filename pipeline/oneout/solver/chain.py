@@ -11,13 +11,11 @@ from oneout.errors import NotCertified
 from oneout.solver.methods.base import ADVICE, Folds, FullFit, Method, require
 from oneout.solver.methods.hard_margin import hard_margin
 from oneout.solver.methods.registry import METHODS
-from oneout.solver.precision import EPS, TOLERANCE, settled_tolerance
+from oneout.solver.precision import TOLERANCE, settled_tolerance
 from oneout.solver.training import Training
 
-ROUGH = 1e-3  # how far the rounding of α may typically move a prediction, which a risk sees squared
 
-
-class Outcome(NamedTuple):
+class Answer(NamedTuple):
     method: Method  # the last that was needed
     full: FullFit
     folds: Folds  # of all points, and all certified
@@ -27,7 +25,7 @@ def full_fit(training: Training, weight: float) -> FullFit:
     return next(_fitted_methods(training, weight))[1]
 
 
-def fit_and_folds(training: Training, weight: float) -> Outcome:
+def fit_and_folds(training: Training, weight: float) -> Answer:
     open_, known = np.arange(training.design.n), None
     for method, full in _fitted_methods(training, weight):
         try:
@@ -36,11 +34,11 @@ def fit_and_folds(training: Training, weight: float) -> Outcome:
             continue
         known = folds if known is None else _merged(known, open_, folds)
         if known.last_alpha is not None and known.errors.max() <= TOLERANCE:
-            return Outcome(method, full, known)
+            return Answer(method, full, known)
         is_open = ~(known.errors <= settled_tolerance(known.predictions, known.errors))
         is_open[-1] |= known.last_alpha is None
         if not len(open_ := np.flatnonzero(is_open)):
-            return Outcome(method, full, known)
+            return Answer(method, full, known)
     if known is not None:
         require(known.errors.max(), settled_tolerance(known.predictions, known.errors), "A fold")
     raise NotCertified(f"A fold cannot be certified. {ADVICE}")
@@ -57,7 +55,7 @@ def _fitted_methods(training: Training, weight: float) -> Iterator[tuple[Method,
         if kind.supports(training, weight):
             method = first if first and type(first) is kind else kind(training, weight, full)
             try:
-                full = _representable(training, method.fit())
+                full = method.fit()
             except NotCertified as failure:
                 reason = str(failure)
             else:
@@ -66,19 +64,9 @@ def _fitted_methods(training: Training, weight: float) -> Iterator[tuple[Method,
         raise NotCertified(reason)
 
 
-def _representable(training: Training, full: FullFit) -> FullFit:
-    """Predictions at new points come from α, whose terms may cancel far more than those of `primal` do."""
-    if full.primal is not None:
-        roots = training.design.spread(training.design.gram.root)
-        drift = EPS * np.linalg.norm(full.alpha * roots) * roots.max()
-        if not drift <= ROUGH * max(1.0, float(np.abs(full.predictions).max())):
-            raise NotCertified("The features are too large for this c_n in float64: standardise them.")
-    return full
-
-
 def _merged(known: Folds, points: Indices, new: Folds) -> Folds:
     """At each of these points, the prediction with the smaller bound."""
     predictions, errors = known.predictions.copy(), known.errors.copy()
     better = ~(errors[points] <= new.errors) & ~np.isnan(new.errors)
     predictions[points[better]], errors[points[better]] = new.predictions[better], new.errors[better]
-    return Folds(predictions, errors, known.last_alpha if new.last_alpha is None else new.last_alpha)
+    return (known if new.last_alpha is None else new)._replace(predictions=predictions, errors=errors)

@@ -58,3 +58,23 @@ def product(matrix: Array, high: Array, low: Array) -> tuple[Array, Array]:
             total, rest = _add_product(total, rest + row[j] * low[j], row[j], high[j])
         out_high[i], out_low[i] = _add_product(total, 0.0, rest, 1.0)
     return out_high, out_low
+
+
+@strict
+def _weighted_rows(a: Array, matrix: Array) -> Array:
+    """a·matrix, rounded once.  a: (m,);  matrix: (m, r), in C order;  result: (r,)"""
+    sums, rests = np.zeros(matrix.shape[1]), np.zeros(matrix.shape[1])
+    for i in range(len(a)):
+        for j in range(len(sums)):
+            sums[j], rests[j] = _add_product(sums[j], rests[j], a[i], matrix[i, j])
+    for j in range(len(sums)):
+        sums[j] += rests[j]
+    return sums
+
+
+def combination(a: Array, matrix: Array) -> Array:
+    """a·matrix, good to about an ulp however long the sums are, for a matrix in either order."""
+    a = np.ascontiguousarray(a)
+    if matrix.flags.c_contiguous:
+        return _weighted_rows(a, matrix)
+    return product(np.ascontiguousarray(matrix.T), a, np.zeros(len(a)))[0]

@@ -6,8 +6,16 @@ from functools import lru_cache
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.model.losses import POWER, Form, Loss
+from oneout.model.losses import POWER, Form, Loss, is_built_in
 from oneout.solver import duals
+from oneout.solver.precision import EPS, NOTHING
+
+# The curvature of a user's loss is a difference quotient, over this share of a proximal step,
+NUDGE = 1e-7
+LEAST_NUDGE = 1e-14  # but over at least this share of |p| + |y|, which is some 50 ulp.
+ULP = 1.04 * EPS  # a little over the widest relative spacing of floats, so that bisection ends
+HALVINGS = 8  # between two tests of whether it has
+NEAR_ZERO = 1 / 16  # a target is resolved no finer than one of this share of the largest
 
 
 class DualCurve:
@@ -30,13 +38,13 @@ class DualCurve:
 
     def project(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array, Array]:
         """(z, b) on the curve with z − p = c·(b − a), and the curvature −db/dz there."""
-        nudge = 1e-7 * c * (np.abs(a) + w) + 1e-14 * (np.abs(p) + np.abs(y))
+        nudge = NUDGE * c * (np.abs(a) + w) + LEAST_NUDGE * (np.abs(p) + np.abs(y))
         z, b = self._bisect(w, y, np.stack([p, p - nudge, p + nudge]), a, c)
         curvature = np.maximum(b[1] - b[2], 0) / np.maximum(z[2] - z[1], 1 / duals.RIGID)
         return z[0], b[0], curvature
 
     def swing(self, w: Array, y: Array, a: Array, p: Array, reach: Array) -> Array:
-        """How far from a the force can be, within reach of p."""
+        """How far from a the coefficient can be, within reach of p."""
         return np.maximum(self.dual(w, y, p - reach) - a, a - self.dual(w, y, p + reach))
 
     def steepest(self, w: Array, y: Array, p: Array, reach: Array) -> Array:
@@ -44,10 +52,10 @@ class DualCurve:
         return np.where(self.dual(w, y, p - reach) == self.dual(w, y, p + reach), 0.0, math.inf)
 
     def gaps(self, w: Array, y: Array, a: Array, z: Array, p: Array, rounding: Array) -> Array:
-        """Bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within rounding.
+        """Lemma 2.1: bounds on each (a − a*)(p − p*), for (z, a) on the curve and p known to within rounding.
 
         The curve falls, so the product is positive only if p* lies between z and p. Then a* lies
-        between a and the force at p.
+        between a and the coefficient at p.
         """
         return (np.abs(p - z) + rounding) * self.swing(w, y, a, p, rounding)
 
@@ -58,14 +66,14 @@ class DualCurve:
     def _bisect(self, w: Array, y: Array, p: Array, a: Array, c: float) -> tuple[Array, Array]:
         other = p + c * (self.dual(w, y, p) - a)
         low, high = np.minimum(p, other), np.maximum(p, other)
-        size = np.abs(y) + np.abs(y).max() / 16 + 1e-30
-        while np.any(high - low > 2.3e-16 * (size + np.abs(low))):
-            for _ in range(8):
+        size = np.abs(y) + NEAR_ZERO * np.abs(y).max() + NOTHING
+        while np.any(high - low > ULP * (size + np.abs(low))):
+            for _ in range(HALVINGS):
                 middle = (low + high) / 2
                 above = middle - p > c * (self.dual(w, y, middle) - a)
                 low, high = np.where(above, low, middle), np.where(above, middle, high)
-        # The curve crosses every force between those at the two ends, also where it jumps.
-        margin = 2.3e-16 * (size + np.abs(low))
+        # The curve crosses every value between those at the two ends, also where it jumps.
+        margin = ULP * (size + np.abs(low))
         least, most = self.dual(w, y, high + margin), self.dual(w, y, low - margin)
         return low, np.clip(a + (low - p) / c, least, most)
 
@@ -115,6 +123,13 @@ def _form_is_current(kind: type) -> bool:
 
 
 def curve_of(loss: Loss, unit: float = 1.0) -> DualCurve:
+    return _built_in_curve(loss, unit) if is_built_in(loss) else _curve(loss, unit)
+
+
+def _curve(loss: Loss, unit: float) -> DualCurve:
     kind: type = type(loss)
     form = loss.form if _form_is_current(kind) else None
     return DualCurve(loss, unit) if form is None else CompiledDualCurve(loss, form, unit)
+
+
+_built_in_curve = lru_cache(maxsize=256)(_curve)  # making one is a tenth of a small fit

@@ -97,11 +97,11 @@ class Design:
         if self.whole:
             yield self.whole
 
-    @property
+    @cached_property
     def n(self) -> int:
         return len(self.site)
 
-    @property
+    @cached_property
     def merged(self) -> bool:
         """Whether some inputs repeat. If not, point i is site i."""
         return len(self.gram.diagonal) < self.n
@@ -152,3 +152,9 @@ class Design:
             raise ValueError("A design made from a Gram matrix cannot be evaluated at new points.")
         evaluate = self.gram.at(self.kernel, self.inputs, points)
         return lambda alpha: evaluate(self.pool(alpha))
+
+    def function(self, alpha: Array, primal: Array | None) -> Evaluator:
+        """One fit as a function of new points, from `primal` if there is one: its terms cancel less."""
+        if primal is None or (kernel := self.kernel) is None:
+            return lambda points: self.at(points)(alpha)
+        return lambda points: np.asarray(kernel.features(points)) @ primal

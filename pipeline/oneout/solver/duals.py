@@ -98,11 +98,6 @@ def _towards_root(linear: float, scale: float, q: float, total: float, x: float)
 @inner
 def _roots(linear: Array, scale: Array, q: float, total: Array, x: Array, raised: Array) -> None:
     """x and raised = x^q with linear·x + scale·x^q = total, for q > 1 and positive arrays."""
-    if q == 2:
-        for i in range(len(x)):
-            x[i] = 2 * total[i] / (linear[i] + math.sqrt(linear[i] ** 2 + 4 * scale[i] * total[i]))
-            raised[i] = x[i] * x[i]
-        return
     for i in range(len(x)):  # either term alone overshoots, and from above Newton's method falls steadily
         x[i] = min(total[i] / linear[i], power(total[i] / scale[i], 1 / q))
     going = np.empty(len(x))
@@ -120,15 +115,22 @@ def _roots(linear: Array, scale: Array, q: float, total: Array, x: Array, raised
 
 @inner
 def slide(form: Form, w: Array, c: Array, total: Array, excess: Array, size: Array, h: Array) -> None:
-    """For a power loss and c > 0: the point (D, |b|) of the curve with D + c·|b| = total, and h there."""
+    """For a degree other than 1, and c > 0: the point (D, |b|) with D + c·|b| = total, and h there."""
     degree, count = form.degree, len(w)
     if degree == 0:
         for i in range(count):
             reach = c[i] * w[i] * form.gain
             excess[i], size[i] = max(total[i] - reach, 0.0), min(total[i] / reach, 1.0)
-    elif degree == 1:
+    elif degree == 0.5:
         for i in range(count):
-            excess[i] = size[i] = total[i] / (1 + c[i] * w[i] * form.gain)
+            reach, positive_part = c[i] * w[i] * form.gain, max(total[i], TINY)
+            size[i] = 2 * positive_part / (reach + math.sqrt(reach * reach + 4 * positive_part))
+            excess[i] = size[i] * size[i]
+    elif degree == 2:
+        for i in range(count):
+            reach, positive_part = c[i] * w[i] * form.gain, max(total[i], 0.0)
+            excess[i] = 2 * positive_part / (1 + math.sqrt(1 + 4 * reach * positive_part))
+            size[i] = excess[i] * excess[i]
     else:
         reaches, ones, positive = h, np.ones(count), np.empty(count)
         for i in range(count):
@@ -139,7 +141,7 @@ def slide(form: Form, w: Array, c: Array, total: Array, excess: Array, size: Arr
             _roots(ones, reaches, degree, positive, excess, size)
     for i in range(count):
         gain = w[i] * form.gain
-        at_zero = RIGID if degree < 1 else gain * (degree == 1)
+        at_zero = RIGID if degree < 1 else 0.0
         curvature = min(gain * degree * size[i] / excess[i], RIGID) if excess[i] > TINY else at_zero
         idle = (total[i] < 0) | (w[i] == 0)
         flat = idle | (form.gain * size[i] > form.cap) | ((degree == 0) & (excess[i] > 0))
@@ -170,6 +172,19 @@ def _project_margin(
     return y * margin, y * w * size, w * curvature
 
 
+@scalar
+def _project_quadratic(
+    form: Form, w: float, y: float, p: float, a: float, c: float
+) -> tuple[float, float, float]:
+    """(z, b, h) of `project` for degree 1, which is most of the work of a block."""
+    side, total = excess_of(form, y, (y - p) + c * a)
+    excess = total / (1 + c * w * form.gain)
+    if total < 0 or w == 0 or form.gain * excess > form.cap:
+        b = 0.0 if total < 0 else side * w * min(form.gain * excess, form.cap)
+        return p + c * (b - a), b, 0.0
+    return y - side * (form.epsilon + excess), side * w * form.gain * excess, w * form.gain
+
+
 @compiled
 def project(
     form: Form, w: Array, y: Array, p: Array, a: Array, c: Array, z: Array, b: Array, h: Array
@@ -179,13 +194,18 @@ def project(
         for i in range(len(p)):
             z[i], b[i], h[i] = _project_margin(form.family == LOGISTIC, w[i], y[i], p[i], a[i], c[i])
         return
-    sides, totals = np.empty(len(p)), np.empty(len(p))
+    if form.degree == 1:
+        for i in range(len(p)):
+            z[i], b[i], h[i] = _project_quadratic(form, w[i], y[i], p[i], a[i], c[i])
+        return
+    totals = np.empty(len(p))
     for i in range(len(p)):
-        sides[i], totals[i] = excess_of(form, y[i], (y[i] - p[i]) + c[i] * a[i])
+        totals[i] = excess_of(form, y[i], (y[i] - p[i]) + c[i] * a[i])[1]
     slide(form, w, c, totals, z, b, h)
     for i in range(len(p)):  # on a flat piece, z is taken from p so that nothing cancels
-        b[i] *= sides[i]
-        z[i] = p[i] + c[i] * (b[i] - a[i]) if h[i] == 0 else y[i] - sides[i] * (form.epsilon + z[i])
+        side = excess_of(form, y[i], (y[i] - p[i]) + c[i] * a[i])[0]
+        b[i] *= side
+        z[i] = p[i] + c[i] * (b[i] - a[i]) if h[i] == 0 else y[i] - side * (form.epsilon + z[i])
 
 
 @compiled

@@ -9,6 +9,8 @@ from oneout.arrays import Array, Indices
 
 PANEL = 1 << 20  # numbers in a panel: 8 MB, against which Python's overhead is nothing
 CACHED_PANEL = 1 << 16  # for work with several temporaries, which should all stay in the cache
+FIRST_COLUMNS = 3  # these alone tell most rows apart
+IRRATIONAL = 0.37  # weights j^this have no small whole relation, so rows of integers get different keys
 SHORT_ROW = 200  # below this length, mirroring half of a product takes longer than computing all of it
 
 
@@ -40,10 +42,10 @@ def distinct_rows(matrix: Array) -> tuple[Indices, Indices]:
     count, width = matrix.shape
     if width == 1 and np.all(matrix[1:] > matrix[:-1]):  # a grid needs no sorting
         return (same := np.arange(count)), same
-    for columns in sorted({min(width, 3), width}):
+    for columns in sorted({min(width, FIRST_COLUMNS), width}):
         key = np.zeros(count)  # summed by columns, so that equal rows round alike
         for j in range(columns):
-            key += matrix[:, j] * (j + 2) ** 0.37
+            key += matrix[:, j] * (j + 2) ** IRRATIONAL
         ordered = np.sort(key)
         rises = ordered[1:] != ordered[:-1]
         if rises.all():

@@ -9,7 +9,9 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.solver.curve import DualCurve
 from oneout.solver.grams.base import Gram
-from oneout.solver.precision import ROUNDING
+from oneout.solver.precision import ROUNDING, TOLERANCE
+
+NEGLIGIBLE_GAP = (1e-5 * TOLERANCE) ** 2  # even a kernel of size 1e10 is then within the tolerance
 
 
 class Solution(NamedTuple):
@@ -25,7 +27,7 @@ class Solution(NamedTuple):
     @property
     def converged(self) -> bool:
         """Whether more work would be wasted."""
-        return self.gap <= 1e-22 or bool(np.all(np.abs(self.p - self.z) <= 2 * self.rounding))
+        return self.gap <= NEGLIGIBLE_GAP or bool((np.abs(self.p - self.z) <= 2 * self.rounding).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +47,9 @@ class Objective:
         return w
 
     def assess(self, w: Array, a: Array, z: Array, push: Array | None = None) -> Solution:
-        """Certify points (z, a) of the curves. `push` is a fixed coefficient that acts besides a."""
+        """Certify points (z, a) of the curves by Lemma 2.1. `push` is fixed coefficients that add to a."""
         total = a if push is None else a + push
-        p = self.gram.times(total)
+        p = self.gram.careful_times(total)
         rounding = self.gram.rounding(total) + ROUNDING * (np.abs(z) + np.abs(self.y))
         gap = self.curve.total_gap(w, self.y, a, z, p, rounding)
         return Solution(a, z, p, rounding, gap, math.sqrt(gap))

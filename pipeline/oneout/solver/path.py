@@ -10,10 +10,12 @@ from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
 from oneout.model.losses import Loss
 from oneout.solver.chain import fit_and_folds, full_fit
+from oneout.solver.compensated import combination
 from oneout.solver.curve import curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
-from oneout.solver.methods.base import LeastSquares
+from oneout.solver.grams.base import Evaluator
+from oneout.solver.methods.base import Folds, LeastSquares
 from oneout.solver.methods.hard_margin import NotSeparable
 from oneout.solver.methods.registry import METHODS
 from oneout.solver.tiny import with_sharp_tiny_folds
@@ -35,8 +37,8 @@ def solve(
 
     With `truth`, the mean of y at each point, fits of the squared loss get their `integrated_loo_error`.
     """
-    y, results = np.array(y, float), dict[float, Fit | NotCertified]()
-    waiting = sorted(set(weights))
+    results: dict[float, Fit | NotCertified] = {}
+    y, waiting = np.array(y, float), sorted(set(weights))
     for training in _trainings(design, y, loss, waiting):
         for weight in waiting:
             try:
@@ -51,9 +53,20 @@ def solve(
 
 def fit_only(design: Design, y: Array, loss: Loss, weight: float) -> Array:
     """α of the full fit, with no folds."""
+    return _coefficients(design, y, loss, weight)[0]
+
+
+def predictor(design: Design, y: Array, loss: Loss, weight: float) -> Evaluator:
+    """The full fit, with no folds, as a function of new points."""
+    return design.function(*_coefficients(design, y, loss, weight))
+
+
+def _coefficients(design: Design, y: Array, loss: Loss, weight: float) -> tuple[Array, Array | None]:
+    """`Fit.alpha` and `Fit.primal`."""
     for training in _trainings(design, np.array(y, float), loss, [weight]):
         try:
-            return training.curve.unit * full_fit(training, weight * training.curve.weight_factor).alpha
+            full, unit = full_fit(training, weight * training.curve.weight_factor), training.curve.unit
+            return unit * full.alpha, None if full.primal is None else unit * full.primal
         except NotCertified as failure:
             if not _may_yet_succeed(last := failure):
                 break
@@ -76,7 +89,8 @@ def _trainings(design: Design, y: Array, loss: Loss, weights: Sequence[float]) -
         raise Refused(
             f"c_n = inf needs the hinge loss (the hard-margin machine) or the squared loss, not {loss.name}."
         )
-    for unit in sorted({_unit(y, loss), 1.0}):
+    best = _unit(y, loss)
+    for unit in (best, 1.0) if best < 1 else (best,):
         curve = curve_of(loss, unit)
         scaled = [weight * curve.weight_factor for weight in weights if weight < math.inf]
         for form in design.forms():
@@ -85,7 +99,7 @@ def _trainings(design: Design, y: Array, loss: Loss, weights: Sequence[float]) -
 
 def _unit(y: Array, loss: Loss) -> float:
     """The power of 2 at or just below the largest |y|, but at most 1. Dividing by it is exact."""
-    if loss.task == "classification" or not 0 < (largest := max(y.max(), -y.min())) < 1:
+    if loss.task == "classification" or not 0 < (largest := abs(y).max()) < 1:
         return 1.0
     return 2.0 ** max(math.frexp(largest)[1] - 1, -(WIDEST_RESCALING // loss.s))
 
@@ -94,6 +108,14 @@ def _closed_form(training: Training, weight: float) -> LeastSquares:
     """The most accurate one, for a fit of the squared loss that had to be iterated."""
     kinds = [kind for kind in METHODS if issubclass(kind, LeastSquares) and kind.supports(training, weight)]
     return kinds[-1](training, weight)
+
+
+def _last_primal(training: Training, folds: Folds) -> Array:
+    """A method that took the last fold over from one with primal weights may have only its α."""
+    if folds.last_primal is not None:
+        return folds.last_primal
+    assert folds.last_alpha is not None and training.design.features is not None
+    return combination(training.design.pool(folds.last_alpha), training.design.features)
 
 
 def _fit(training: Training, weight: float, truth: Array | None, noise_variance: float) -> Fit:
@@ -123,6 +145,7 @@ def _fit(training: Training, weight: float, truth: Array | None, noise_variance:
         loss=curve.loss,
         weight=weight,
         primal=None if full.primal is None else restored(full.primal),
+        last_fold_primal=None if full.primal is None else restored(_last_primal(training, folds)),
         integrated_loo_error=integrated,
         complements=complements,
     )

@@ -16,11 +16,10 @@ from oneout.solver.curve import curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.linalg import cholesky, panels
-from oneout.solver.precision import ROUNDING
+from oneout.solver.precision import ROUNDING, UNDERFLOW
 from oneout.solver.training import Training
 
 EVALUATION = 1e-12  # `Design.at` is good to this share of Σ|α_i|·√(K_i·K(x, x)), beyond the form's precision
-UNDERFLOW = float(np.finfo(float).tiny)  # below this, a kernel's value has no relative accuracy
 STIFF = 1e3  # a coefficient whose curve allows this many times the distance is bounded through G instead
 MOST_STIFF = 4096  # their block is factorised, which takes about a second at this size
 ISOLATED = 1e-3  # a point whose removal moves the others' function by more than this share is not tiny
@@ -55,7 +54,7 @@ def coefficient_errors(design: Design, fit: Fit) -> Array:
 
 def with_sharp_tiny_folds(design: Design, fit: Fit) -> Fit:
     """The same fit, with new values and bounds for isolated points whose held-out sign was in doubt."""
-    doubtful = np.flatnonzero(np.abs(fit.loo_predictions) <= fit.certificate)
+    (doubtful,) = (np.abs(fit.loo_predictions) <= fit.certificate).nonzero()
     if not len(doubtful) or not len(doubtful := doubtful[design.counts[design.site[doubtful]] == 1]):
         return fit
     sites, alpha = design.site[doubtful], design.pool(fit.alpha)

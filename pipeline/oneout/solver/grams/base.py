@@ -107,6 +107,10 @@ class Gram:
         """a·G, for a vector or for rows."""
         raise NotImplementedError
 
+    def careful_times(self, a: Array) -> Array:
+        """a·G for a vector, within `rounding(a)` however long the sums are."""
+        return self.times(a)
+
     def rounding(self, a: Array) -> Array:
         """A bound on the error of each entry of `times(a)`."""
         return self.precision * (np.abs(a) @ self.root) * self.root

@@ -1,6 +1,5 @@
 """G held whole. It serves every kernel, at m² numbers and m³ operations."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,14 +10,26 @@ from scipy.linalg import blas, eigh, lapack
 from oneout.arrays import Array, Indices
 from oneout.solver import compensated
 from oneout.solver.grams.base import Gram, Inverse, Product, RidgeErrors
-from oneout.solver.grams.loops import absolute_product, gather, response_from_inverse, shifted
+from oneout.solver.grams.loops import (
+    absolute_product,
+    dense_ridge_errors,
+    gather,
+    response_from_inverse,
+    shifted,
+)
 from oneout.solver.grams.truncated import pivoted_cholesky
 from oneout.solver.linalg import cholesky
-from oneout.solver.precision import EPS, ROUNDING
+from oneout.solver.precision import EPS, HOUSEHOLDER, LONG_SUM, ROUNDING
 
 FLAT = 1e-40  # stands for zero curvature. Cholesky's method is blind to the scale of a row.
 LONG_PATH = 8  # from this many weights on, one eigendecomposition is cheaper than a factorisation each
 MANY_ROWS = 2048  # beyond this, a few sites that repeat are better held as a factor
+
+# Conjugate gradients may spend as many products as cost one factorisation.
+CUBES_A_SQUARE = 16  # a factorisation of size m takes as long as m / 16 products
+FEWEST_PRODUCTS = 12  # with fewer they seldom finish
+TRACE_A_SQUARE = 8  # k products serve up to a trace of about 8·k², since they go by the root of the condition
+REDUCTION = 1e-10  # of the squared residual. Newton's method mends the rest.
 
 
 class Dense(Gram):
@@ -28,6 +39,9 @@ class Dense(Gram):
 
     def times(self, a: Array) -> Array:
         return a @ self.matrix
+
+    def careful_times(self, a: Array) -> Array:
+        return compensated.combination(a, self.matrix) if len(a) > LONG_SUM else self.times(a)
 
     def rounding(self, a: Array) -> Array:
         return ROUNDING * absolute_product(self.matrix, a)
@@ -72,9 +86,8 @@ class Dense(Gram):
             padded[held] = scale * x
             return x + scale * blas.dsymv(1.0, self.matrix.T, padded)[held]
 
-        # This many products cost about as much as the factorisation.
-        budget = len(held) ** 3 // (16 * len(self.matrix) ** 2)
-        if budget >= 12 and scale**2 @ self.diagonal[held] < 8 * budget**2:
+        budget = len(held) ** 3 // (CUBES_A_SQUARE * len(self.matrix) ** 2)
+        if budget >= FEWEST_PRODUCTS and scale**2 @ self.diagonal[held] < TRACE_A_SQUARE * budget**2:
             solution = _conjugate_gradients(apply, right, budget)
             if solution is not None:
                 return solution
@@ -96,11 +109,11 @@ class Dense(Gram):
 
 
 def _conjugate_gradients(apply: Callable[[Array], Array], right: Array, budget: int) -> Array | None:
-    """A solution good to five digits, or None. Newton's method mends the rest."""
+    """A solution within this many products, or None."""
     x, residual, direction = np.zeros_like(right), right.copy(), right.copy()
     size = first = residual @ residual
     for _ in range(budget):
-        if size <= 1e-10 * first:
+        if size <= REDUCTION * first:
             return x
         image = apply(direction)
         length = size / (direction @ image)
@@ -118,20 +131,12 @@ class _DenseInverse(Inverse):
         self.gram, self.counts, self.weight = gram, counts, weight
 
     def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
-        """The computed numbers are exact for G + E, with ‖E‖ ≤ precision·(trace + 1/C).
-
-        That moves held-out residual k by A_k·E·α^[k] / A_kk, where α^[k] = α − A_k·held_out_k.
-        E acts on sites, and there ‖B_k‖² ≤ C·B_kk.
-        """
-        gram, counts, weight = self.gram, self.counts, self.weight
-        error = self.looseness * gram.precision * (float(gram.diagonal @ counts) + 4 / weight)
-        if not (error * weight < 0.25 and self.diagonal.min() > 0):
-            return RidgeErrors.unknown(len(gram))
-        size, rounding = math.sqrt(pooled @ (pooled / counts)), 8 * EPS * y_norm
-        row = np.sqrt(weight * self.diagonal / counts)
-        gain = 2 * error * row / pivots
-        offset = gain * size + rounding * np.sqrt(weight / pivots)
-        return RidgeErrors(offset, gain * row, (error * size + rounding) * math.sqrt(weight))
+        """Lemma 3.1"""
+        gram, precision = self.gram, self.looseness * self.gram.precision
+        found = dense_ridge_errors(
+            gram.diagonal, self.counts, self.weight, precision, self.diagonal, pooled, y_norm, pivots
+        )
+        return RidgeErrors(*found)
 
 
 class _Triangular(_DenseInverse):
@@ -162,7 +167,7 @@ class _Eigenpairs(NamedTuple):
 class _Spectral(_DenseInverse):
     """B = U·diag(values)·Uᵀ"""
 
-    looseness = 4.0
+    looseness = HOUSEHOLDER / ROUNDING
 
     def __init__(self, gram: Dense, counts: Array, pairs: _Eigenpairs, weight: float) -> None:
         super().__init__(gram, counts, weight)

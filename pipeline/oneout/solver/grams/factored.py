@@ -13,7 +13,7 @@ from oneout.solver import compensated
 from oneout.solver.grams.base import VECTORS, Evaluator, Gram, Inverse, Product, RidgeErrors
 from oneout.solver.grams.sensitivity import FeatureSensitivity, Sensitivity
 from oneout.solver.linalg import CACHED_PANEL, cholesky, outer, panels
-from oneout.solver.precision import EPS, ROUNDING
+from oneout.solver.precision import EPS, LONG_SUM, RIDGE_TERMS, ROUNDING, SOLVE, WITHIN_RIDGE
 
 FEWEST_ROWS = 64  # up to this size the whole matrix is cheaper
 FACTORS = 4  # held at a fit's peak: the features, their response, and room for a rank that grows with n
@@ -52,6 +52,11 @@ class Factored(Gram):
 
     def times(self, a: Array) -> Array:
         return (a @ self.features) @ self.features.T
+
+    def careful_times(self, a: Array) -> Array:
+        return (
+            self.features @ compensated.combination(a, self.features) if len(a) > LONG_SUM else self.times(a)
+        )
 
     def accurate_times(self, a: Array) -> Product:
         high, low = compensated.product(np.ascontiguousarray(self.features.T), a, np.zeros(len(a)))
@@ -144,17 +149,17 @@ class _LowRank(Inverse):
         return self.weight**2 * (1 - 2 * thin.leverages[self.index] + thin.squared_leverages[self.index])
 
     def errors(self, pooled: Array, means: Array, y_norm: float, pivots: Array) -> RidgeErrors:
-        """As for a whole matrix, but |E_ij| ≤ precision·√(K_i K_j), which beats the bound by norms."""
+        """Lemma 3.2: as for a whole matrix, but with |E_ij| ≤ precision·√(K_i K_j) in place of a norm."""
         gram, counts, weight = self.gram, self.thin.counts, self.weight
         trace = float(gram.diagonal @ counts)
-        error = 2 * gram.precision * (trace + 4 / weight)
-        if not (error * weight < 0.25 and self.diagonal.min() > 0):
+        error = 2 * gram.precision * (trace + RIDGE_TERMS / weight)
+        if not (error * weight < WITHIN_RIDGE and self.diagonal.min() > 0):
             return RidgeErrors.unknown(len(gram))
-        size, rounding = math.sqrt(pooled @ (pooled / counts)), 8 * EPS * y_norm
+        size, rounding = math.sqrt(pooled @ (pooled / counts)), SOLVE * y_norm
         leverage = np.maximum(1 - self.diagonal / weight, 0) / counts
         row = weight * (gram.root + np.sqrt(leverage * trace))
         # The eigenvectors' error stays in the leverages, but refinement has squared it in α.
-        drift = 4 * EPS * (trace * weight + 4)
+        drift = 2 * ROUNDING * (trace * weight + RIDGE_TERMS)
         offset = gram.precision * row * (np.abs(pooled) @ gram.root) + weight * rounding * (
             1 + drift**2 / EPS
         )

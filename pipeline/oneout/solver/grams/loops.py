@@ -1,14 +1,20 @@
 """Compiled loops over a whole matrix."""
 
+import math
+
 import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.compiled import compiled
+from oneout.solver.precision import RIDGE_TERMS, SOLVE, WITHIN_RIDGE
+
+STRIP = 8  # rows that are mirrored together, so that their writes fill a cache line
+CANCELS = 0.9  # beyond this, 1 − B⁻¹_ii has lost a digit
 
 
 @compiled
 def absolute_product(matrix: Array, a: Array) -> Array:
-    """|matrix|·|a|"""
+    """|matrix|·|a|.  matrix: (m, m);  a, result: (m,)"""
     out = np.empty(len(a))
     for i in range(len(a)):
         total = 0.0
@@ -20,7 +26,7 @@ def absolute_product(matrix: Array, a: Array) -> Array:
 
 @compiled
 def gather(matrix: Array, rows: Indices, columns: Indices) -> Array:
-    """matrix[rows][:, columns], without the copy in between."""
+    """matrix[rows][:, columns], without the copy in between.  result: (rows, columns)"""
     out = np.empty((len(rows), len(columns)))
     for i in range(len(rows)):
         for j in range(len(columns)):
@@ -30,7 +36,10 @@ def gather(matrix: Array, rows: Indices, columns: Indices) -> Array:
 
 @compiled
 def shifted(matrix: Array, rows: Indices, scale: Array) -> Array:
-    """B = I + scale·G·scale on these rows, which rise. Below the diagonal it holds zeros."""
+    """B = I + scale·G·scale on these rows, which rise. Below the diagonal it holds zeros.
+
+    matrix: (m, m);  rows, scale: (k,);  result: (k, k)
+    """
     count = len(rows)
     out = np.empty((count, count))
     for i in range(count):
@@ -50,20 +59,54 @@ def shifted(matrix: Array, rows: Indices, scale: Array) -> Array:
 
 @compiled
 def response_from_inverse(inverse: Array, matrix: Array, scale: Array) -> None:
-    """Turn the upper triangle of B⁻¹ into S = (I − B⁻¹) / (scale·scaleᵀ), in place."""
+    """Turn the upper triangle of B⁻¹ into S = (I − B⁻¹) / (scale·scaleᵀ), in place.
+
+    inverse, matrix: (m, m);  scale = √W: (m,)
+    """
     count = len(scale)
     reciprocal, pivots = np.empty(count), np.empty(count)
     for i in range(count):
         reciprocal[i], pivots[i] = 1 / scale[i], inverse[i, i]
-    for top in range(0, count, 8):  # strips keep the mirrored writes within cache lines
+    for top in range(0, count, STRIP):
         for j in range(top, count):
-            for i in range(top, min(top + 8, j)):
+            for i in range(top, min(top + STRIP, j)):
                 inverse[j, i] = inverse[i, j] = -inverse[i, j] * reciprocal[i] * reciprocal[j]
     for i in range(count):
-        if pivots[i] < 0.9:
+        if pivots[i] < CANCELS:
             inverse[i, i] = (1 - pivots[i]) * reciprocal[i] ** 2
         else:  # 1 − B⁻¹ would cancel, so use S = G − G·W·S
             inverse[i, i] = total = 0.0
             for j in range(count):
                 total += matrix[i, j] * scale[j] * scale[j] * inverse[i, j]
             inverse[i, i] = matrix[i, i] * pivots[i] - total
+
+
+@compiled
+def dense_ridge_errors(
+    diagonal: Array,
+    counts: Array,
+    weight: float,
+    precision: float,
+    own: Array,
+    pooled: Array,
+    y_norm: float,
+    pivots: Array,
+) -> tuple[Array, Array, float]:
+    """The fields of `RidgeErrors`, by Lemma 3.1.  diagonal = K_ii, own = B_ii, and the other arrays: (m,)
+
+    The computed numbers are exact for G + E. That moves held-out residual k by A_k·E·α^[k] / A_kk, where
+    α^[k] = α − A_k·residual_k. E acts on sites, and there ‖B_k‖² ≤ C·B_kk.
+    """
+    trace, squares, least = 0.0, 0.0, math.inf
+    for i in range(len(own)):
+        trace, least = trace + diagonal[i] * counts[i], min(least, own[i])
+        squares += pooled[i] ** 2 / counts[i]
+    error, size, rounding = precision * (trace + RIDGE_TERMS / weight), math.sqrt(squares), SOLVE * y_norm
+    offset, slope = np.full(len(own), math.inf), np.full(len(own), 0.0)
+    if not (error * weight < WITHIN_RIDGE and least > 0):
+        return offset, slope, math.inf
+    for i in range(len(own)):
+        row = math.sqrt(weight * own[i] / counts[i])
+        gain = 2 * error * row / pivots[i]
+        offset[i], slope[i] = gain * size + rounding * math.sqrt(weight / pivots[i]), gain * row
+    return offset, slope, (error * size + rounding) * math.sqrt(weight)

@@ -15,6 +15,9 @@ from oneout.solver.precision import EPS, ROUNDING
 SMALLEST = 192  # below this size the whole matrix is cheaper
 LEFTOVER = 16 * EPS  # the share of each K(x, x) that may be left out
 MOST_ENTRIES = 1 << 29  # 4 GB
+ROWS_A_FEATURE = 3  # with fewer, the whole matrix is cheaper
+CHECK_EVERY = 24  # pivots, it gives up if what is left lags behind a geometric fall to LEFTOVER
+BEHIND = 4  # by this factor
 DESCRIBED = 1e-11  # the features describe a new point if they leave out at most this share of its K(x, x)
 
 
@@ -75,7 +78,7 @@ def pivoted_cholesky(
     count = len(diagonal)
     if (count < SMALLEST and not any_rank) or not diagonal.any():
         return None
-    limit = count + 1 if any_rank else min(count // 3, MOST_ENTRIES // count)
+    limit = count + 1 if any_rank else min(count // ROWS_A_FEATURE, MOST_ENTRIES // count)
     columns = np.empty((limit, count))  # pages that are never written take no memory
     scale = 1 / np.where(diagonal > 0, diagonal, 1.0)
     left, pivots = diagonal * scale, np.empty(limit, np.intp)
@@ -84,7 +87,11 @@ def pivoted_cholesky(
         if left[pivot] <= LEFTOVER:
             precision = ROUNDING + float(np.abs(left).max())
             return Truncated(columns[:rank].T, precision, pivots[:rank])
-        if not any_rank and rank % 24 == 23 and left.mean() > 4 * LEFTOVER ** (rank / limit):
+        if (
+            not any_rank
+            and (rank + 1) % CHECK_EVERY == 0
+            and left.mean() > BEHIND * LEFTOVER ** (rank / limit)
+        ):
             break
         column = np.subtract(row(pivot), columns[:rank, pivot] @ columns[:rank], out=columns[rank])
         column /= math.sqrt(left[pivot] * diagonal[pivot])

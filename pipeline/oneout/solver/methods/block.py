@@ -21,7 +21,7 @@ DECREASE = 1 / 8  # Armijo's rule: the merit must fall by this share of the step
 BACKTRACK = 3  # what a failed step is divided by
 
 
-class Block(NamedTuple):
+class Members(NamedTuple):
     """Each has shape (size,)."""
 
     w: Array
@@ -51,7 +51,7 @@ def _eliminate(system: Array, x: Array) -> None:
 
 
 @compiled
-def settle(form: Form, response: Array, block: Block, reduction: float) -> Array:
+def settle(form: Form, response: Array, block: Members, reduction: float) -> Array:
     """The impulse x that puts (p, a) on the curves, in place, or that comes closest.  response: (size, size)
 
     With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
@@ -60,8 +60,8 @@ def settle(form: Form, response: Array, block: Block, reduction: float) -> Array
     size = len(response)
     w, y, curvatures, c, p, a = block
     system, total = np.empty((size, size + 1)), np.zeros(size)
-    z, b, h, x = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    move, next_p, next_a = np.empty(size), np.empty(size), np.empty(size)
+    rows = np.empty((7, size))  # one allocation, since most blocks have a single member
+    z, b, h, x, move, next_p, next_a = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6]
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
     for _ in range(STEPS):

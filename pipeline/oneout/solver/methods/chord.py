@@ -18,9 +18,10 @@ from oneout.model.losses import Form
 from oneout.solver.grams.base import Gram
 from oneout.solver.linalg import panels
 from oneout.solver.methods import newton
-from oneout.solver.methods.block import Block, settle
+from oneout.solver.methods.block import Members, settle
 from oneout.solver.methods.chord_errors import verify
-from oneout.solver.methods.chord_records import NOTE, Anchor, Panel, Response
+from oneout.solver.methods.chord_records import NOTE, Anchor, Cohort, Entries, Work
+from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances
 from oneout.solver.methods.chord_steps import ROUNDS, advance
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.objective import Solution
@@ -39,10 +40,7 @@ CAPS = (1e10, 1e8, 1e6, 1e4)  # on W·K(x, x), to keep the Hessian within reach 
 SURELY_ACCURATE = 1e6  # below this trace of W·G, S needs no trial
 TRIAL_ERROR = 0.03  # the share of an error that a step may leave through the inaccuracy of S
 TRUSTED = 1e-8  # up to this relative error of S, results need not be verified with G
-LEAST_COMPLEMENT = 1e-14  # 1 − leverage is rounding below this
 
-AIM = (TOLERANCE / 2) ** 2  # for a squared error, which leaves half of the tolerance to rounding
-WHOLE_AIM = AIM / 25  # the last fold's α serves at new points too
 RETRIES = 2  # of a fold that fails its verification,
 RETRY_AIM = 1e-3  # each with its aim lowered by this factor
 HOPELESS = 1.0  # a gap beyond which a retry is wasted
@@ -54,7 +52,7 @@ class Linearised(NamedTuple):
 
     anchor: Anchor
     response: Gram  # S, for products
-    entries: Response | None  # S for compiled code, unless its rows must be computed one by one
+    entries: Entries | None  # S for compiled code, unless its rows must be computed one by one
     doubtful: bool  # whether results must be verified with G
 
 
@@ -74,7 +72,7 @@ class Chord(Refit):
         objective, gram = self.objective, self.objective.gram
         if len(w) <= SMALL and (matrix := gram.as_matrix()) is not None:
             p = gram.times(start if push is None else start + push)
-            block = Block(w, objective.y, 0 * w, gram.diagonal + NOTHING, p, start.copy())
+            block = Members(w, objective.y, np.zeros(len(w)), gram.diagonal + NOTHING, p, start.copy())
             settle(self.form, matrix, block, NOTHING)
             solution = newton.land(objective, w, block.a, block.p, push)
             if solution.converged:
@@ -87,22 +85,18 @@ class Chord(Refit):
         w, smooth = objective.weights(), objective.curve.smooth
         true_curvature = objective.curve.project(w, objective.y, full.z, full.a, gram.trace)[2]
         for cap in CAPS:
-            curvature = np.minimum(true_curvature, cap / (gram.diagonal + NOTHING))
+            curvature, trace = capped(true_curvature, gram.diagonal, cap)
             with suppress(np.linalg.LinAlgError):
                 response = gram.response(curvature)
-                if _is_accurate(gram, response, curvature):
+                if trace < SURELY_ACCURATE or _is_accurate(gram, response, curvature):
                     break
         else:
             return None
-        complements = np.maximum(1 - curvature * response.diagonal, LEAST_COMPLEMENT)
-        compliance = response.diagonal / complements + NOTHING
-        if not smooth:  # a point held by a stiff neighbour must be able to follow when that lets go
-            compliance = np.maximum(compliance, gram.diagonal / (3 * len(w)))
         anchor = Anchor(
             w=w,
             y=objective.y,
             curvature=curvature,
-            compliance=compliance,
+            compliance=compliances(curvature, response.diagonal, gram.diagonal, smooth),
             p=np.ascontiguousarray(full.p),
             a=np.ascontiguousarray(full.a),
             rounding=full.rounding,
@@ -111,7 +105,7 @@ class Chord(Refit):
             trace=gram.trace,
             precision=float(gram.precision),
         )
-        doubtful = not smooth or gram.precision * (curvature @ gram.diagonal) > TRUSTED
+        doubtful = not smooth or gram.precision * trace > TRUSTED
         return Linearised(anchor, response, _entries(response), bool(doubtful))
 
     @cached_property
@@ -122,34 +116,32 @@ class Chord(Refit):
             return 0.0
         return float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
 
-    def _notes(self, points: Indices, drop: bool, push: Array | float, verified: bool) -> NDArray[np.void]:
+    def _notes(self, points: Indices, drop: bool, push: Array, verified: bool) -> NDArray[np.void]:
         objective, notes = self.objective, np.zeros(len(points), NOTE)
-        notes["point"], notes["own_weight"] = points, objective.weight * (objective.counts[points] - drop)
-        notes["push"], notes["best"], notes["gap"] = push, math.inf, math.inf
+        own_weights = objective.weight * (objective.counts - float(drop))
         if verified:  # the aim is for the gap
-            notes["aim"] = AIM / (4 * objective.gram.diagonal.max() + NOTHING)
+            begin(notes, points, own_weights, push, AIM / (2 * objective.gram.largest_root) ** 2, -1)
         else:
-            notes["whole"] = whole = points == self.last
-            notes["aim"] = np.where(whole, WHOLE_AIM, AIM)
+            begin(notes, points, own_weights, push, AIM, self.last)
         return notes
 
     def attempt(self, points: Indices, drop: bool, push: Array) -> Trials:
         if (linear := self._linearised) is None:
             return super().attempt(points, drop, push)
-        plain, last = drop and not push.any(), None
+        plain, last = drop and not np.count_nonzero(push), None
         verified = linear.doubtful or not plain
         notes, count = self._notes(points, drop, push, verified), len(self.objective.y)
         entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if linear.entries else STORED_ENTRIES // BLOCK
         for part in panels(len(points), count, entries):
             panel = self._run(linear, notes[part], verified)
-            for row in np.flatnonzero(points[part] == self.last) if plain else ():
+            for row in (points[part] == self.last).nonzero()[0] if plain else ():
                 if self.is_near(panel.notes[row]["gap" if verified else "best"]):
                     last = panel.a[row].copy()
         return Trials(notes["prediction"], notes["error"], notes["gap"], last)
 
     def fold(self, k: int) -> Solution:
         if self._linearised is not None:
-            panel = self._run(self._linearised, self._notes(np.array([k]), True, 0.0, True), True)
+            panel = self._run(self._linearised, self._notes(np.array([k]), True, np.zeros(1), True), True)
             solution = self.objective.assess(self.objective.weights(without=k), panel.a[0], panel.p[0])
             if solution.converged:
                 return solution
@@ -157,11 +149,11 @@ class Chord(Refit):
                 return self.refit(self.objective.weights(without=k), solution.a)
         return super().fold(k)
 
-    def _run(self, linear: Linearised, notes: NDArray[np.void], verified: bool) -> Panel:
+    def _run(self, linear: Linearised, notes: NDArray[np.void], verified: bool) -> Cohort:
         """Iterate these folds to their end, and fill their notes."""
         gram, points, active = self.objective.gram, notes["point"], np.arange(len(notes))
-        own_rows, members = _own_rows(linear, points), np.zeros((len(notes), BLOCK), np.intp)
-        panel = Panel(notes, own_rows, members, np.empty(own_rows.shape), np.empty(own_rows.shape))
+        own_rows, members = _own_rows(linear, points), np.empty((len(notes), BLOCK), np.intp)
+        panel = Cohort(notes, own_rows, members, np.empty(own_rows.shape), np.empty(own_rows.shape))
         for retries in range(RETRIES, -1, -1):
             self._converge(linear, panel, active.copy(), verified)
             if not verified:
@@ -184,8 +176,9 @@ class Chord(Refit):
             notes["aim"][active] *= RETRY_AIM
         return panel
 
-    def _converge(self, linear: Linearised, panel: Panel, active: Indices, verified: bool) -> None:
-        requests = np.empty((len(active), len(linear.anchor.w)))
+    def _converge(self, linear: Linearised, panel: Cohort, active: Indices, verified: bool) -> None:
+        count = len(linear.anchor.w)
+        requests, table = np.empty((len(active), count)), np.empty((len(Work._fields), count))
         moves, entries = requests[:0], linear.entries or _own_entries(panel)
         for products in range(ROUNDS + 1):
             if products == ROUNDS:  # no error is progress now, so every fold ends
@@ -193,16 +186,18 @@ class Chord(Refit):
             if not entries.complete:
                 enlisted = np.arange(BLOCK) < panel.notes["block_size"][active, None]
                 _compute_rows(linear.response, entries, np.unique(panel.members[active][enlisted]))
-            going = advance(self.form, linear.anchor, entries, panel, verified, active, requests, moves)
+            going = advance(
+                self.form, linear.anchor, entries, panel, verified, active, requests, moves, table
+            )
             if not going:
                 break
             active, moves = active[:going], np.ascontiguousarray(linear.response.times(requests[:going]))
 
 
-def _entries(response: Gram) -> Response | None:
+def _entries(response: Gram) -> Entries | None:
     for rows, factored in ((response.as_matrix(WHOLE), False), (response.as_features(), True)):
         if rows is not None:
-            return Response(np.ascontiguousarray(rows), np.arange(len(response)), factored, complete=True)
+            return Entries(np.ascontiguousarray(rows), np.arange(len(response)), factored, complete=True)
     return None
 
 
@@ -212,15 +207,15 @@ def _own_rows(linear: Linearised, points: Indices) -> Array:
     return np.ascontiguousarray(linear.response.rows(points))
 
 
-def _own_entries(panel: Panel) -> Response:
+def _own_entries(panel: Cohort) -> Entries:
     """Room for the rows of every block, with the folds' own in it. Pages never written take no memory."""
     folds, count = panel.own_rows.shape
     rows, slots = np.empty((folds * BLOCK, count)), np.full(count, -1)
     rows[:folds], slots[panel.notes["point"]] = panel.own_rows, np.arange(folds)
-    return Response(rows, slots, factored=False, complete=False)
+    return Entries(rows, slots, factored=False, complete=False)
 
 
-def _compute_rows(response: Gram, entries: Response, groups: Indices) -> None:
+def _compute_rows(response: Gram, entries: Entries, groups: Indices) -> None:
     if len(missing := groups[entries.slots[groups] < 0]):
         slots = entries.slots.max() + 1 + np.arange(len(missing))
         entries.rows[slots], entries.slots[missing] = response.rows(missing), slots
@@ -228,8 +223,6 @@ def _compute_rows(response: Gram, entries: Response, groups: Indices) -> None:
 
 def _is_accurate(gram: Gram, response: Gram, curvature: Array) -> bool:
     """Whether a step that mends an error in p leaves p = G·a much less wrong than that error."""
-    if curvature @ gram.diagonal < SURELY_ACCURATE:
-        return True
     impulse = curvature * np.cos(np.arange(len(curvature)) ** 2)  # for errors of size 1 with no pattern
     move = response.times(impulse)
     return bool(np.abs(gram.times(impulse - curvature * move) - move).max() < TRIAL_ERROR)

@@ -9,7 +9,7 @@ from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.duals import duals_at, total_gap
-from oneout.solver.methods.chord_records import Anchor, Panel, Work
+from oneout.solver.methods.chord_records import Anchor, Cohort, Work
 
 LOCAL = 0.5  # within this move of a prediction, e^(±move) lies between 1 − move and 1 + 2·move
 DRIFT = 8  # how far p strays from G·a, in units of precision·effort: S is formed, and applied to p and to a
@@ -88,7 +88,7 @@ def gap_estimate(anchor: Anchor, work: Work) -> float:
 
 @compiled
 def verify(
-    form: Form, anchor: Anchor, panel: Panel, active: Indices, moves: Array, noise: Array, least: float
+    form: Form, anchor: Anchor, panel: Cohort, active: Indices, moves: Array, noise: Array, least: float
 ) -> None:
     """Note the gap of each active fold by Lemma 2.1, and its error by that or by Lemma 2.3.
 

@@ -24,7 +24,7 @@ class Anchor(NamedTuple):
     precision: float
 
 
-class Response(NamedTuple):
+class Entries(NamedTuple):
     """S = (G⁻¹ + W)⁻¹, as compiled code reads it."""
 
     rows: Array  # (any, m): rows of S; or (m, rank): its factor
@@ -51,7 +51,7 @@ NOTE = np.dtype(
 )
 
 
-class Panel(NamedTuple):
+class Cohort(NamedTuple):
     """Folds that iterate together."""
 
     notes: NDArray[np.void]  # (f,), of type NOTE

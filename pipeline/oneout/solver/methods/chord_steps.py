@@ -12,11 +12,12 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
+from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.duals import duals_at, project
-from oneout.solver.methods.block import Block, settle
+from oneout.solver.methods.block import Members, settle
 from oneout.solver.methods.chord_errors import gap_estimate, smooth_certificate
-from oneout.solver.methods.chord_records import Anchor, Panel, Response, Work
+from oneout.solver.methods.chord_records import Anchor, Cohort, Entries, Work
 from oneout.solver.vectors import add_scaled, assign, dot
 
 ROUNDS = 80  # a fold that needs more is cheaper to refit
@@ -45,12 +46,12 @@ def _apply(move: Array, curvature: Array, a: Array, p: Array) -> None:
 
 @inner
 def _settle_block(
-    form: Form, anchor: Anchor, response: Response, own_row: Array, members: Indices, work: Work
+    form: Form, anchor: Anchor, response: Entries, own_row: Array, members: Indices, work: Work
 ) -> float:
     """Put the members on their curves by an impulse x on them alone. Returns Σ|x|·√K."""
     size, rows, slots, move = len(members), response.rows, response.slots, work.scratch
     table, coupling = np.empty((6, size)), np.empty((size, size))
-    block = Block(table[0], table[1], table[2], table[3], table[4], table[5])
+    block = Members(table[0], table[1], table[2], table[3], table[4], table[5])
     for t, i in enumerate(members):
         block.w[t], block.y[t], block.p[t], block.a[t] = work.w[i], anchor.y[i], work.p[i], work.a[i]
         block.curvature[t], block.compliance[t] = anchor.curvature[i], anchor.compliance[i]
@@ -117,20 +118,23 @@ def _request(anchor: Anchor, work: Work, verified: bool, members: Indices, x: Ar
 def advance(
     form: Form,
     anchor: Anchor,
-    response: Response,
-    panel: Panel,
+    response: Entries,
+    panel: Cohort,
     verified: bool,
     active: Indices,
     requests: Array,
     moves: Array,
+    table: Array,
 ) -> int:
     """Take the active folds as far as they get without a product. Returns how many go on, moved to the front.
 
-    requests: (active, m), the impulses that they ask for;  moves: S times those of the last call, or empty.
+    requests: (active, m), the impulses that they ask for;  moves: S times those of the last call, or empty;
+    table: (fields of `Work`, m), to work in.
     A fold that is to be `verified` compares (p, a) with its projection, and any other with the curve at p.
     """
     count, going = len(anchor.w), 0
-    table, landing = np.empty((7, count)), np.full(count, anchor.trace)
+    anchor, response, panel, table = borrowed((anchor, response, panel, table))  # type: ignore[call-arg]
+    landing = np.full(count if verified else 0, anchor.trace)
     work = Work(table[0], table[1], table[2], table[3], table[4], table[5], table[6])
     w, a, p, z, b, h, scratch = work
     few = count <= FEW and response.complete and not response.factored

@@ -11,10 +11,24 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.solver.objective import Objective, Solution
-from oneout.solver.precision import EPS
+from oneout.solver.precision import EPS, UNDERFLOW
 
-ROUNDS = 40
-STEPS = 100
+ROUNDS = 40  # of the proximal method. It reaches its shortest step in about 10.
+FIRST_STEP = 0.1  # c as a share of K(x, x) or of |y|/C, whichever is less
+SHRINK = 30  # of c, from one round to the next
+SHORTEST_STEP = 16 * EPS  # c as a share of the trace. Below this, I/c is lost in the rounding of G.
+PATIENCE = 2  # rounds at that step that may fail to halve the gap
+STEPS = 100  # of Newton's method; on a separable sample, each gains about one unit of margin
+
+# A round ends once a step moves the predictions by less than this share of their size:
+EXACT = 1e-14  # always, since that is rounding;
+STALLED = 1e-11  # if the steps have stopped halving;
+QUADRATIC = 1e-9  # if the loss is smooth, since the next step would be the square of it.
+INNER_ACCURACY = 1e-3  # It also ends once its own error is this share of how far it has come.
+
+TRIALS = 60  # of a line search,
+DESCENT, ASCENT = 0.3, 0.01  # which ends between these shares of the first slope, down and up
+INSIDE = 0.2  # a trial keeps this share of the bracket's width from its ends
 
 
 def minimise(objective: Objective, w: Array, start: Array, push: Array | None = None) -> Solution:
@@ -29,10 +43,10 @@ def minimise(objective: Objective, w: Array, start: Array, push: Array | None = 
         solution = land(objective, w, a, p, push)
         stalls = 0 if best is None or solution.gap < best.gap / 2 else stalls + 1
         best = solution if best is None or solution.gap < best.gap else best
-        floor = 16 * EPS * gram.trace
-        if solution.converged or (c <= floor and stalls >= 2):
+        floor = SHORTEST_STEP * gram.trace
+        if solution.converged or (c <= floor and stalls >= PATIENCE):
             break
-        c = c and max(c / 30, floor)
+        c = c and max(c / SHRINK, floor)
     assert best is not None
     return best
 
@@ -49,7 +63,7 @@ def approach(objective: Objective, w: Array) -> Array:
 def _first_compliance(objective: Objective) -> float:
     if objective.curve.smooth:
         return 0.0
-    return 0.1 * min(
+    return FIRST_STEP * min(
         objective.gram.trace / len(objective.y), (np.abs(objective.y).mean() or 1) / objective.weight
     )
 
@@ -60,6 +74,7 @@ def land(objective: Objective, w: Array, a: Array, p: Array, push: Array | None 
     return objective.assess(w, b, z, push)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a step that overflows ends the round
 def _descend(objective: Objective, w: Array, centre: Array, p: Array, c: float) -> Array:
     """One round, by Newton steps on the primal."""
     gram, y, project = objective.gram, objective.y, objective.curve.project
@@ -77,14 +92,18 @@ def _descend(objective: Objective, w: Array, centre: Array, p: Array, c: float) 
         except np.linalg.LinAlgError:
             break
         move = gram.times(step)
-        size, scale = float(np.abs(move).max()), float(np.abs(p).max()) + 1e-300
+        size, scale = float(np.abs(move).max()), float(np.abs(p).max()) + UNDERFLOW
         if not math.isfinite(size):
             break
-        if size <= 1e-14 * scale or previous / 2 < size <= 1e-11 * scale or (c == 0 and size < 1e-9 * scale):
+        if (
+            size <= EXACT * scale
+            or previous / 2 < size <= STALLED * scale
+            or (c == 0 and size < QUADRATIC * scale)
+        ):
             return a + step
         length = _line_search(slope_at, float((a - b) @ move))
         a, p, previous = a + length * step, p + length * move, size
-        if c and length == 1 and np.abs(b - a).max() <= 1e-3 * np.abs(a - centre).max():
+        if c and length == 1 and np.abs(b - a).max() <= INNER_ACCURACY * np.abs(a - centre).max():
             break
     return a
 
@@ -92,13 +111,13 @@ def _descend(objective: Objective, w: Array, centre: Array, p: Array, c: float) 
 def _line_search(slope_at: Callable[[float], float], first: float) -> float:
     """A length in (0, 1] near the minimum of a convex function. It is the last one tried."""
     low, high, at_low, at_high = 0.0, 1.0, first, slope_at(1.0)
-    if first >= 0 or at_high <= -0.01 * first:
+    if first >= 0 or at_high <= -ASCENT * first:
         return 1.0
-    for _ in range(60):
+    for _ in range(TRIALS):
         share = at_low / (at_low - at_high) if math.isfinite(at_high) else 0.0
-        length = low + (high - low) * min(max(share, 0.2), 0.8)
+        length = low + (high - low) * min(max(share, INSIDE), 1 - INSIDE)
         slope = slope_at(length)
-        if 0.3 * first <= slope <= -0.01 * first:
+        if DESCENT * first <= slope <= -ASCENT * first:
             break
         if slope < 0:
             low, at_low = length, slope

@@ -6,7 +6,7 @@ from oneout.solver.methods.base import require
 from oneout.solver.methods.chord import Chord
 from oneout.solver.methods.precise.method import is_cheap
 from oneout.solver.methods.refit import Certified
-from oneout.solver.precision import tolerance
+from oneout.solver.precision import TOLERANCE, tolerance
 from oneout.solver.training import Training
 
 SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a leaves the chord method no certificate
@@ -24,5 +24,6 @@ class QuickChord(Chord):
     @cached_property
     def certified(self) -> Certified:
         errors = self.full.distance * self.objective.gram.root + self.full.rounding
-        require(errors.max(), tolerance(self.full.p), "The full fit")
+        if not (worst := errors.max()) <= TOLERANCE:
+            require(worst, tolerance(self.full.p), "The full fit")
         return Certified(self.full, errors)

@@ -17,7 +17,10 @@ from oneout.solver.objective import Solution
 from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
-STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance
+STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance: the best guess, then less, then more
+NEAR = 1e3  # a fold's gap within this factor of the full fit's is rounding, and no failure to converge
+WORTH_A_PUSH = 1e-9  # below this gap, a push of gap / tolerance is small enough to move a fit but little
+HOPELESS = 1e3  # after a refit that misses the tolerance by this factor, the other folds are not tried
 
 
 class Trials(NamedTuple):
@@ -69,7 +72,7 @@ class Refit(Method):
 
     def is_near(self, gap: float) -> bool:
         """Whether a quick try has come about as close to its solution as the full fit has."""
-        return gap <= 1e3 * self.full.gap + 2.5e-13
+        return gap <= NEAR * self.full.gap + (TOLERANCE / 2) ** 2
 
     def fold(self, k: int) -> Solution:
         start = self.full.a.copy()
@@ -100,9 +103,8 @@ class Refit(Method):
         groups, (full, errors) = self.training.groups, self.certified
         held_out, errors = full.p.copy(), errors.copy()
         chosen = groups.member[points] if groups.merged else points
-        wanted = np.zeros(len(errors), bool)
-        wanted[chosen] = True
-        support, last = np.flatnonzero(wanted & self._moves()), None if full.a[self.last] else full.a
+        wanted = np.unique(chosen) if groups.merged else chosen
+        support, last = wanted[self._moves()[wanted]], None if full.a[self.last] else full.a
         if len(support):
             trials = self.attempt(support, True, np.zeros(len(support)))
             held_out[support], errors[support] = trials.predictions, trials.errors
@@ -110,7 +112,7 @@ class Refit(Method):
             if self.persists and not errors.max() <= TOLERANCE:
                 refitted = self._redo(support, trials, held_out, errors)
                 last = last if refitted is None else refitted
-        if last is None and self.persists and wanted[self.last]:
+        if last is None and self.persists and self.last in wanted:
             last = self._last_fold()
         return Folds(held_out[chosen], errors[chosen], None if last is None else groups.without_last(last))
 
@@ -118,7 +120,7 @@ class Refit(Method):
         """The groups whose folds need work. If a = 0 the full fit solves the fold, with no larger gap."""
         objective, (full, errors) = self.objective, self.certified
         bracketed = errors < full.distance * objective.gram.root
-        if not bracketed.any():
+        if not np.count_nonzero(bracketed):
             return full.a != 0
         # A bracket speaks for the fold only if it shows that the exact coefficient is 0 as well.
         swing = objective.curve.swing(objective.weights(), objective.y, full.a, full.p, errors)
@@ -133,8 +135,8 @@ class Refit(Method):
             held_out[k], last = fold.p[k], fold.a if k == self.last else last
             allowed = max(allowed, tolerance(held_out[k : k + 1]))
             errors[k] = self.certify(self.objective.weights(without=k), fold, k, allowed)
-            if not errors[k] <= 1e3 * max(allowed, tolerance(fold.p)):
-                break  # the others would fare no better
+            if not errors[k] <= HOPELESS * max(allowed, tolerance(fold.p)):
+                break
         return last
 
     def _last_fold(self) -> Array | None:
@@ -143,7 +145,7 @@ class Refit(Method):
         return fold.a if self.certify(w, fold, self.last, allowed) <= allowed else None
 
     def bracket(self, points: Indices, drop: bool, trials: Trials, allowed: float) -> Array:
-        """New error bounds for these estimates, by quick tries with a push up and a push down.
+        """Lemma 2.2: new error bounds for these trials, by quick tries with a push up and a push down.
 
         With a coefficient t added at k, 0 ≤ ‖p − p*‖² ≤ t·(p_k − p*_k) + gap. So the exact prediction lies
         between the two results, give or take gap/t. That is linear in the gap, and asks nothing of the
@@ -151,7 +153,9 @@ class Refit(Method):
         """
         predictions, errors, gaps = trials.predictions, trials.errors.copy(), trials.gaps
         for strength in STRENGTHS:
-            open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < 1e3 * self.full.gap + 1e-9))
+            open_ = np.flatnonzero(
+                (errors > allowed) & (gaps > 0) & (gaps < NEAR * self.full.gap + WORTH_A_PUSH)
+            )
             if not len(open_):
                 break
             sign = np.repeat([1.0, -1.0], len(open_))

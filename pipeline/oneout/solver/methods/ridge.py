@@ -11,7 +11,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
-from oneout.solver.grams.base import Inverse, RidgeErrors
+from oneout.solver.grams.base import Inverse
 from oneout.solver.methods.base import ADVICE, Folds, FullFit, LeastSquares, require
 from oneout.solver.precision import TOLERANCE, tolerance
 from oneout.solver.training import Training
@@ -46,43 +46,29 @@ class Ridge(LeastSquares):
     def _pivots(self) -> Array:
         return self._of_a_point(self._inverse.diagonal, self.weight)
 
-    @cached_property
-    def _alpha(self) -> Array:
-        design, y = self.training.design, self.training.y
-        alpha = self._times(y)
-        for _ in range(self._inverse.refinements):
-            predictions = design.spread(design.gram.times(design.pool(alpha)))
-            alpha += self._times(y - alpha / self.weight - predictions)
-        return alpha
-
-    @cached_property
-    def _errors(self) -> RidgeErrors:
-        design, y = self.training.design, self.training.y
-        means = design.pool(y) / design.counts if design.merged else y
-        return self._inverse.errors(design.pool(self._alpha), means, math.sqrt(y @ y), self._pivots)
-
-    @cached_property
-    def _held_out(self) -> tuple[Array, Array]:
-        """Every fold's prediction, and a bound on its error."""
-        spread, errors = self.training.design.spread, self._errors
-        residuals = self._alpha / spread(self._pivots)
-        bounds = np.abs(residuals)  # in place from here, since fresh memory is slow at a million points
-        bounds *= spread(errors.slope)
-        bounds += spread(errors.offset)
-        return np.subtract(self.training.y, residuals, out=residuals), bounds
-
     def fit(self) -> FullFit:
+        design, y, inverse, pivots = self.training.design, self.training.y, self._inverse, self._pivots
+        alpha = self._times(y)
+        for _ in range(inverse.refinements):
+            predictions = design.spread(design.gram.careful_times(design.pool(alpha)))
+            alpha += self._times(y - alpha / self.weight - predictions)
+        means = design.pool(y) / design.counts if design.merged else y
+        offset, slope, distance = inverse.errors(design.pool(alpha), means, math.sqrt(y @ y), pivots)
+        residuals = alpha / design.spread(pivots)
+        errors = np.abs(residuals)  # in place from here, since fresh memory is slow at a million points
+        errors *= design.spread(slope)
+        errors += design.spread(offset)
+        held_out = np.subtract(y, residuals, out=residuals)
         # The folds' certificate covers the fit, whose residuals are theirs times A_kk/C ≤ 1.
-        held_out, errors = self._held_out
         if not (worst := errors.max()) <= TOLERANCE:
             require(worst, tolerance(held_out), "The closed form")
-        alpha = self._alpha
+        self._alpha, self._held_out, self._errors = alpha, held_out, errors
         predictions = alpha / -self.weight
-        predictions += self.training.y
-        return FullFit(alpha, predictions, max(float(alpha @ predictions), 0.0), self._errors.distance)
+        predictions += y
+        return FullFit(alpha, predictions, max(float(alpha @ predictions), 0.0), distance)
 
     def folds(self, points: Indices) -> Folds:
-        (held_out, errors), alpha = self._held_out, self._alpha
+        held_out, errors, alpha = self._held_out, self._errors, self._alpha
         unit = np.zeros(len(alpha))
         unit[-1] = 1
         last = self._times(unit)

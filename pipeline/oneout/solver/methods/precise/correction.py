@@ -15,7 +15,7 @@ from oneout.model.losses import POWER, Form
 from oneout.solver.compensated import add
 from oneout.solver.compiled import compiled, inner, strict
 from oneout.solver.duals import slide
-from oneout.solver.methods.precise.residuals import NOISE, Iterate, Residuals, Space, pull_at
+from oneout.solver.methods.precise.residuals import NOISE, Doubled, Residuals, Space, pull_at
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -46,7 +46,7 @@ class Demand(NamedTuple):
 
 
 @strict
-def _ask(form: Form, w: Array, c: Array, iterate: Iterate, now: Residuals, move: Array, out: Demand) -> None:
+def _ask(form: Form, w: Array, c: Array, iterate: Doubled, now: Residuals, move: Array, out: Demand) -> None:
     """d = (b − a + h·(z − p)) / (1 + c·h) at the moved predictions p, where (z, b) is their projection.
 
     That equals b − a, but unlike b − a it is not spoilt by the rounding of the projection.
@@ -112,7 +112,7 @@ def solve_with(hessian: Hessian, x: Array) -> None:
 
 @compiled
 def correct(
-    form: Form, space: Space, w: Array, c: Array, iterate: Iterate, now: Residuals, hessian: Hessian
+    form: Form, space: Space, w: Array, c: Array, iterate: Doubled, now: Residuals, hessian: Hessian
 ) -> float:
     """Improve the iterate in place, and move `now` along in float64. Returns the largest move of a p."""
     count, rank = space.features.shape
@@ -159,7 +159,7 @@ def correct(
 
 
 @inner
-def _noise(space: Space, iterate: Iterate, demand: Demand) -> float:
+def _noise(space: Space, iterate: Doubled, demand: Demand) -> float:
     """The squared decrement that the rounding of the curves alone can cause. No line search sees below it."""
     total, h, a, root = 0.0, demand.curvature, iterate.a, space.root
     for i in range(len(h)):
@@ -184,7 +184,7 @@ def _next_length(low: float, high: float, newton: float) -> float:
 
 
 @strict
-def _update(form: Form, y: Array, w: Array, iterate: Iterate, shift: Array, demand: Demand) -> None:
+def _update(form: Form, y: Array, w: Array, iterate: Doubled, shift: Array, demand: Demand) -> None:
     """v += δv and a += d, with a kept within the range of its curve, and exact on a flat piece."""
     a, a_low, v, v_low = iterate
     for j in range(len(v)):

@@ -8,7 +8,7 @@ from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.methods.precise.correction import Hessian, correct, solve_with
-from oneout.solver.methods.precise.residuals import Iterate, Space, distance_of, residuals_of
+from oneout.solver.methods.precise.residuals import Doubled, Space, distance_of, residuals_of
 from oneout.solver.precision import EPS, NOTHING, TOLERANCE
 from oneout.solver.vectors import assign, dot
 
@@ -25,9 +25,9 @@ COARSE = 1e-6  # while predictions move by more than this, residuals in float64 
 
 @compiled
 def refine(
-    form: Form, space: Space, w: Array, iterate: Iterate, hessian: Hessian, root: float
+    form: Form, space: Space, w: Array, iterate: Doubled, hessian: Hessian, root: float
 ) -> tuple[Array, float]:
-    """Iterate in place until distance·root meets the aim. Returns the predictions and the distance."""
+    """Doubled in place until distance·root meets the aim. Returns the predictions and the distance."""
     count, largest_y, largest_a = len(w), NOTHING, 0.0
     for i in range(count):
         largest_y, largest_a = max(largest_y, abs(space.y[i])), max(largest_a, abs(iterate.a[i]))
@@ -58,7 +58,7 @@ def refine(
 
 
 @inner
-def _sensitivity(space: Space, iterate: Iterate, hessian: Hessian, k: int) -> float:
+def _sensitivity(space: Space, iterate: Doubled, hessian: Hessian, k: int) -> float:
     """How far prediction k moves, in the mean square, if each entry of G moves by one ulp at random.
 
     To first order it moves by rowᵀ·δG·a, where row = e_k − W·Φ·H⁻¹·φ_k.
@@ -76,7 +76,7 @@ def _sensitivity(space: Space, iterate: Iterate, hessian: Hessian, k: int) -> fl
 
 @compiled
 def refine_folds(
-    form: Form, space: Space, w: Array, full: Iterate, hessian: Hessian, groups: Indices, own_weights: Array
+    form: Form, space: Space, w: Array, full: Doubled, hessian: Hessian, groups: Indices, own_weights: Array
 ) -> tuple[Array, Array]:
     """The prediction and its error for each of the groups, whose weight becomes its own weight.
 
@@ -84,7 +84,7 @@ def refine_folds(
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
     for fold, k in enumerate(groups):
-        iterate = Iterate(full.a.copy(), full.a_low.copy(), full.v.copy(), full.v_low.copy())
+        iterate = Doubled(full.a.copy(), full.a_low.copy(), full.v.copy(), full.v_low.copy())
         own = Hessian(hessian.lower.copy(), hessian.curvature.copy())
         assign(weights, w)
         weights[k] = own_weights[fold]

@@ -12,7 +12,7 @@ from oneout.solver.grams.truncated import pivoted_cholesky
 from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.methods.precise.correction import Hessian
 from oneout.solver.methods.precise.folds import refine, refine_folds
-from oneout.solver.methods.precise.residuals import Iterate, Space
+from oneout.solver.methods.precise.residuals import Doubled, Space
 from oneout.solver.precision import EPS, tolerance
 from oneout.solver.training import Training
 
@@ -24,10 +24,12 @@ MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
 def is_cheap(training: Training) -> bool:
     """Whether a precise fold costs less than the refits and brackets that would take its place."""
     design = training.design
+    if design.n <= LOW_RANK:
+        return True
     if design.has_few_features:
         return design.feature_count <= LOW_RANK and design.n <= MOST_GROUPS
-    if design.n <= LOW_RANK or design.n > CHEAP_MATRIX:
-        return design.n <= LOW_RANK
+    if design.n > CHEAP_MATRIX:
+        return False
     features = training.groups.gram.entrywise.as_features()
     return (len(design.gram) if features is None else features.shape[1]) <= LOW_RANK
 
@@ -58,7 +60,7 @@ class Precise(Method):
             features = np.zeros((len(sites), 1)) if factor is None else factor.features
         return Space(groups.y, root, np.array(features, order="C"), np.array(features.T, order="C"), matrix)
 
-    def _refined(self, w: Array, iterate: Iterate, subject: str) -> tuple[Array, float, Hessian]:
+    def _refined(self, w: Array, iterate: Doubled, subject: str) -> tuple[Array, float, Hessian]:
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
         space = self._space
         hessian = Hessian(np.eye(len(iterate.v)), np.zeros(len(w)))
@@ -68,7 +70,7 @@ class Precise(Method):
 
     def fit(self) -> FullFit:
         groups, (count, rank) = self.training.groups, self._space.features.shape
-        self._full = Iterate(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
+        self._full = Doubled(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
         self._p, distance, self._hessian = self._refined(
             self.weight * groups.counts, self._full, "The full fit"
         )
@@ -92,13 +94,14 @@ class Precise(Method):
         predictions[moving], errors[moving] = refine_folds(
             self._form, space, w, full, self._hessian, moving, own_weights[moving]
         )
-        last_alpha = None
+        last_alpha = last_primal = None
         if points[-1] == len(groups.member) - 1:
-            last, iterate = groups.member[-1], Iterate(*(part.copy() for part in full))
+            last, iterate = groups.member[-1], Doubled(*(part.copy() for part in full))
             w[last] = own_weights[last]
             self._refined(w, iterate, "The last fold")
             last_alpha = groups.without_last(iterate.a)
-        return Folds(predictions[chosen], errors[chosen], last_alpha)
+            last_primal = None if len(space.matrix) else iterate.v
+        return Folds(predictions[chosen], errors[chosen], last_alpha, last_primal)
 
 
 class LastResort(Precise):

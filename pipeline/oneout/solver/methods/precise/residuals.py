@@ -33,7 +33,7 @@ class Space(NamedTuple):
     matrix: Array  # (m, m): G; or (0, 0)
 
 
-class Iterate(NamedTuple):
+class Doubled(NamedTuple):
     """Each number is the unrounded sum of two."""
 
     a: Array  # (m,): the coefficients
@@ -51,7 +51,7 @@ class Residuals(NamedTuple):
 
 
 @strict
-def residuals_of(form: Form, space: Space, iterate: Iterate) -> Residuals:
+def residuals_of(form: Form, space: Space, iterate: Doubled) -> Residuals:
     count, rank = space.features.shape
     imbalance, doubt = np.zeros(rank), np.empty(count)
     if len(space.matrix):
@@ -114,7 +114,7 @@ def _distance_along(form: Form, w: float, x: float, u: float, miss: float) -> fl
 
 
 @strict
-def distance_of(form: Form, space: Space, w: Array, iterate: Iterate, residuals: Residuals) -> float:
+def distance_of(form: Form, space: Space, w: Array, iterate: Doubled, residuals: Residuals) -> float:
     """Lemma 5.1: a bound on the distance in H from the exact solution."""
     count, gap, noise = len(w), 0.0, NOISE * max(form.degree, 1.0)
     linear = math.sqrt(dot(residuals.imbalance, residuals.imbalance))
