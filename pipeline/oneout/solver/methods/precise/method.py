@@ -40,12 +40,12 @@ class Precise(Method):
         return training.curve.form is not None and weight < math.inf and is_cheap(training)
 
     @property
-    def _form(self) -> Form:
+    def form(self) -> Form:
         assert self.training.curve.form is not None
         return self.training.curve.form
 
     @cached_property
-    def _space(self) -> Space:
+    def space(self) -> Space:
         design, groups = self.training.design, self.training.groups
         sites = np.empty(len(groups.y), np.intp)
         sites[groups.member] = design.site
@@ -62,37 +62,37 @@ class Precise(Method):
 
     def _refined(self, w: Array, iterate: Doubled, subject: str) -> tuple[Array, float, Hessian]:
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
-        space = self._space
+        space = self.space
         hessian = Hessian(np.eye(len(iterate.v)), np.zeros(len(w)))
-        p, distance = refine(self._form, space, w, iterate, hessian, space.root.max())
+        p, distance = refine(self.form, space, w, iterate, hessian, space.root.max())
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
 
     def fit(self) -> FullFit:
-        groups, (count, rank) = self.training.groups, self._space.features.shape
+        groups, (count, rank) = self.training.groups, self.space.features.shape
         self._full = Doubled(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
         self._p, distance, self._hessian = self._refined(
             self.weight * groups.counts, self._full, "The full fit"
         )
-        a, p, on_features = self._full.a, self._p, not len(self._space.matrix)
+        a, p, on_features = self._full.a, self._p, not len(self.space.matrix)
         self._distance = distance
         return FullFit(
             alpha=groups.spread(a / groups.counts),
             predictions=groups.spread(p),
             norm_squared=float(self._full.v @ self._full.v) if on_features else max(float(a @ p), 0.0),
-            distance=distance if on_features else distance + EPS * float(np.abs(a) @ self._space.root),
+            distance=distance if on_features else distance + EPS * float(np.abs(a) @ self.space.root),
             primal=self._full.v if on_features else None,
         )
 
     def folds(self, points: Indices) -> Folds:
-        groups, space, full = self.training.groups, self._space, self._full
+        groups, space, full = self.training.groups, self.space, self._full
         w, own_weights = self.weight * groups.counts, self.weight * (groups.counts - 1)
         chosen = groups.member[points]
         # If a = 0, the full fit solves the fold too.
         predictions, errors = self._p.copy(), self._distance * space.root + EPS * np.abs(self._p)
         moving = np.unique(chosen[(full.a[chosen] != 0) | bool(len(space.matrix))])
         predictions[moving], errors[moving] = refine_folds(
-            self._form, space, w, full, self._hessian, moving, own_weights[moving]
+            self.form, space, w, full, self._hessian, moving, own_weights[moving]
         )
         last_alpha = last_primal = None
         if points[-1] == len(groups.member) - 1:

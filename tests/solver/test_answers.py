@@ -1,0 +1,91 @@
+"""Fits that float64 determines are returned, however ill-scaled."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes
+
+from oneout.errors import NotCertified
+from oneout.model.kernels import Linear, PeriodicSpline
+from oneout.model.losses import make_loss
+from oneout.solver import Design, leave_one_out, predictor, solve
+from oneout.solver.curve import curve_of
+from oneout.solver.grams.line.gram import Semiseparable
+from oneout.solver.methods import chord
+from oneout.solver.training import Training
+from solver.samples import draw, fitted, name_of
+
+SQUARED = make_loss("squared")
+REFUSED = json.loads((Path(__file__).parent / "refused_squares.json").read_text())
+SWEEP = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "answers.py"))
+
+
+def primal_refits(x, y, weight):
+    columns, targets = (
+        np.vstack([x, np.eye(x.shape[1]) / np.sqrt(weight)]),
+        np.append(y, np.zeros(x.shape[1])),
+    )
+    return np.array(
+        [x[k] @ np.linalg.lstsq(np.delete(columns, k, 0), np.delete(targets, k))[0] for k in range(len(y))]
+    )
+
+
+@pytest.mark.parametrize("case", REFUSED, ids=lambda case: case["name"])
+def test_least_squares_in_raw_units(case):
+    x, y, expected = (np.array(case[key]) for key in ("x", "y", "loo_predictions"))
+    on_features = fitted(Design.from_kernel(Linear(), x), y, SQUARED, case["c_n"] / len(y))
+    for fit in (on_features, leave_one_out(x @ x.T, y, loss="squared", c_n=case["c_n"])):
+        np.testing.assert_allclose(fit.loo_predictions, expected, rtol=0, atol=1e-6 * np.abs(expected).max())
+
+
+def test_unscaled_diabetes():
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    on_features = fitted(Design.from_kernel(Linear(), x), y, SQUARED, 100.0)
+    for fit in (on_features, leave_one_out(x @ x.T, y, loss="squared", c_n=100 * len(y))):
+        assert fit.loo_error == pytest.approx(3169.3458, abs=1e-3)
+
+
+@pytest.mark.parametrize("weight", [1e8, 1e14])
+def test_a_vanishing_ridge_in_a_well_conditioned_primal(weight):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(100, 20)), rng.normal(size=100)
+    design = Design.from_kernel(Linear(), x)
+    fit, expected = fitted(design, y, SQUARED, weight), primal_refits(x, y, weight)
+    np.testing.assert_allclose(fit.loo_predictions, expected, atol=1e-11)
+    assert x[-1] @ fit.last_fold_primal == pytest.approx(expected[-1], abs=1e-11)
+    np.testing.assert_allclose(predictor(design, y, SQUARED, weight)(x), fit.predictions, atol=1e-11)
+
+
+def test_a_matrix_whose_rounding_decides_the_answer_is_refused():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    (result,) = solve(Design.from_gram(x @ x.T), y, SQUARED, [1e12])
+    assert isinstance(result, NotCertified)
+
+
+@pytest.mark.parametrize("problem", SWEEP["PROBLEMS"])
+def test_the_short_sweep(problem):
+    cells = SWEEP["sweep"](problem, 8, 1) + SWEEP["sweep"](problem, 32, 1, weights=[1000.0])
+    assert len(cells) == 8 * len(SWEEP["LOSSES"]) and not [str(cell) for cell in cells if cell.failed]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [make_loss("huber"), make_loss("logistic"), make_loss("hinge", 1.5), make_loss("hinge", 3)],
+    ids=name_of,
+)
+def test_the_chord_method_needs_no_square_matrix_on_the_line(loss, monkeypatch):
+    _, x, y = draw("rough spline", 150, loss)
+    expected = fitted(Design.from_gram(PeriodicSpline(1)(x, x)), y, loss, 0.3)
+    monkeypatch.setattr(chord, "WHOLE", 0)
+    monkeypatch.setattr(chord.Chord, "structured", True)
+    monkeypatch.setattr(chord.Chord, "persists", False)
+    design = Design.from_kernel(PeriodicSpline(1), x)
+    method = chord.Chord(Training(design, y, curve_of(loss), [0.3]), 0.3)
+    assert isinstance(method.objective.gram, Semiseparable)
+    folds = method.folds(np.arange(150))
+    assert np.mean(folds.errors <= 1e-6) > 0.9
+    assert np.all(np.abs(folds.predictions - expected.loo_predictions) <= folds.errors + expected.certificate)
