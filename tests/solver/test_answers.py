@@ -55,7 +55,6 @@ def test_a_vanishing_ridge_in_a_well_conditioned_primal(weight):
     design = Design.from_kernel(Linear(), x)
     fit, expected = fitted(design, y, SQUARED, weight), primal_refits(x, y, weight)
     np.testing.assert_allclose(fit.loo_predictions, expected, atol=1e-11)
-    assert x[-1] @ fit.last_fold_primal == pytest.approx(expected[-1], abs=1e-11)
     np.testing.assert_allclose(predictor(design, y, SQUARED, weight)(x), fit.predictions, atol=1e-11)
 
 

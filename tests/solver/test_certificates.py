@@ -142,7 +142,7 @@ def nearly_collinear(seed, n, dimension):
 @pytest.mark.parametrize(("n", "dimension", "form"), [(5, 2, Factored), (3, 3, Factored), (3, 4, Dense)])
 def test_lemma_3_3_least_norm(n, dimension, form):
     errors, bounds = [], []
-    for seed in range(30):
+    for seed in range(100):
         x, y = nearly_collinear(seed, n, dimension)
         x = x if form is Factored else x + 0.01 * np.eye(n, dimension)
         _, folds = folds_by(LeastNorm, plain(form(x if form is Factored else x @ x.T)), y, SQUARED, math.inf)
@@ -206,7 +206,6 @@ def test_lemma_5_1_on_features_in_their_own_units(loss):
         (value,) = reference.held_out(reference.gram_of(x), y, loss, 100.0, np.insert(start.alpha, k, 0), [k])
         assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6
     np.testing.assert_allclose(x @ full.primal, full.predictions, atol=1e-12)
-    assert x[-1] @ folds.last_primal == pytest.approx(folds.predictions[-1], abs=1e-6)
 
 
 @pytest.mark.parametrize("loss", [make_loss("logistic"), make_loss("hinge", 2)], ids=name_of)

@@ -32,8 +32,6 @@ class Fit:
     """C = c_n/n"""
     primal: Array | None = field(default=None, repr=False)
     """The weights of the kernel's explicit features, if solved for. `distance` then speaks of these."""
-    last_fold_primal: Array | None = field(default=None, repr=False)
-    """The same for the fit without the last point, whenever there is a `primal`."""
     integrated_loo_error: float = field(default=math.nan, repr=False)
     """For the squared loss, if `solve` was given the truth: the mean of `loo_error` over the noise."""
     complements: Array | None = field(default=None, repr=False)

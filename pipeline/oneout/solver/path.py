@@ -10,12 +10,11 @@ from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
 from oneout.model.losses import Loss
 from oneout.solver.chain import fit_and_folds, full_fit
-from oneout.solver.compensated import combination
 from oneout.solver.curve import curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.grams.base import Evaluator
-from oneout.solver.methods.base import Folds, LeastSquares
+from oneout.solver.methods.base import LeastSquares
 from oneout.solver.methods.hard_margin import NotSeparable
 from oneout.solver.methods.registry import METHODS
 from oneout.solver.tiny import with_sharp_tiny_folds
@@ -110,14 +109,6 @@ def _closed_form(training: Training, weight: float) -> LeastSquares:
     return kinds[-1](training, weight)
 
 
-def _last_primal(training: Training, folds: Folds) -> Array:
-    """A method that took the last fold over from one with primal weights may have only its α."""
-    if folds.last_primal is not None:
-        return folds.last_primal
-    assert folds.last_alpha is not None and training.design.features is not None
-    return combination(training.design.pool(folds.last_alpha), training.design.features)
-
-
 def _fit(training: Training, weight: float, truth: Array | None, noise_variance: float) -> Fit:
     curve, unit = training.curve, training.curve.unit
     method, full, folds = fit_and_folds(training, weight * curve.weight_factor)
@@ -145,7 +136,6 @@ def _fit(training: Training, weight: float, truth: Array | None, noise_variance:
         loss=curve.loss,
         weight=weight,
         primal=None if full.primal is None else restored(full.primal),
-        last_fold_primal=None if full.primal is None else restored(_last_primal(training, folds)),
         integrated_loo_error=integrated,
         complements=complements,
     )

@@ -22,7 +22,7 @@ from oneout.problems import Problem, Streams
 from oneout.problems.noise import is_quadratic
 from oneout.problems.optimum import predicted_squared_risk, regularised_note
 from oneout.problems.spectrum import Spectrum
-from oneout.solver import Fit, fit_only, solve
+from oneout.solver import Fit, predictor, solve
 from oneout.solver.grams.base import MATRICES
 from oneout.solver.grams.registry import peak_bytes
 
@@ -120,8 +120,9 @@ class Penalised(Estimator):
     def predictor(self, draw: Draw) -> Callable[[Array], Array]:
         """A refit, as in K-fold, is spared its folds."""
         design, y = draw.training.design, draw.training.outputs(draw.loss)
-        alpha = draw.fit.alpha if draw.on_path else fit_only(design, y, draw.loss, draw.c / draw.n)
-        return lambda x: design.at(x)(alpha)
+        if draw.on_path:
+            return design.function(draw.fit.alpha, draw.fit.primal)
+        return predictor(design, y, draw.loss, draw.c / draw.n)
 
     def gram(self, training: TrainingSet) -> Array:
         return training.problem.full_kernel(training.sample.x, training.sample.x)

@@ -27,7 +27,6 @@ class Folds(NamedTuple):
     predictions: Array
     errors: Array  # a bound for each, which may be infinite. Those over the tolerance go to the next method.
     last_alpha: Array | None = None  # α without point n − 1, shape (n,). That fold is open until this comes.
-    last_primal: Array | None = None  # that fold's weights of `design.features`, if it has them
 
 
 class Method:

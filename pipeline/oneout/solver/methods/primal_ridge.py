@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from oneout.arrays import Array, Indices
+from oneout.arrays import Array
 from oneout.solver.grams.base import Inverse, RidgeErrors
-from oneout.solver.methods.base import Folds, FullFit
+from oneout.solver.methods.base import FullFit
 from oneout.solver.methods.ridge import Ridge
 from oneout.solver.precision import FIRST_ORDER, HOUSEHOLDER, PROJECTION
 from oneout.solver.training import Training
@@ -63,15 +63,8 @@ class PrimalRidge(Ridge):
         assert design.features is not None
         return _Orthogonal(design.features, design.counts, self.weight)
 
-    def _primal(self, y: Array) -> Array:
-        design, inverse = self.training.design, self._inverse
-        return inverse.back @ ((design.pool(y) * np.sqrt(self.weight / design.counts)) @ inverse.top)
-
     def fit(self) -> FullFit:
-        full, primal = super().fit(), self._primal(self.training.y)
+        full, design, inverse = super().fit(), self.training.design, self._inverse
+        targets = design.pool(self.training.y) * np.sqrt(self.weight / design.counts)
+        primal = inverse.back @ (targets @ inverse.top)
         return full._replace(norm_squared=float(primal @ primal), primal=primal)
-
-    def folds(self, points: Indices) -> Folds:
-        # A fold is the fit in which its point has the held-out prediction as its target.
-        targets = np.append(self.training.y[:-1], self._held_out[-1])
-        return super().folds(points)._replace(last_primal=self._primal(targets))

@@ -94,14 +94,13 @@ class Precise(Method):
         predictions[moving], errors[moving] = refine_folds(
             self.form, space, w, full, self._hessian, moving, own_weights[moving]
         )
-        last_alpha = last_primal = None
+        last_alpha = None
         if points[-1] == len(groups.member) - 1:
             last, iterate = groups.member[-1], Doubled(*(part.copy() for part in full))
             w[last] = own_weights[last]
             self._refined(w, iterate, "The last fold")
             last_alpha = groups.without_last(iterate.a)
-            last_primal = None if len(space.matrix) else iterate.v
-        return Folds(predictions[chosen], errors[chosen], last_alpha, last_primal)
+        return Folds(predictions[chosen], errors[chosen], last_alpha)
 
 
 class LastResort(Precise):
