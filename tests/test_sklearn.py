@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_diabetes
 from sklearn.exceptions import FitFailedWarning
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.utils.estimator_checks import check_estimator
@@ -62,6 +63,13 @@ def test_the_default_grid_follows_the_units_of_x_and_y():
     x, y = sample(40)
     usual, scaled = (KernelRegressorCV("absolute", Cs=5).fit(t * x, t * y) for t in (1, 1000))
     assert scaled.predict(1000 * x) == pytest.approx(1000 * usual.predict(x), abs=1e-2)
+
+
+def test_features_in_their_own_units_lose_no_digits():
+    x, y = load_diabetes(return_X_y=True, scaled=False)
+    found = KernelRegressorCV(kernel="linear", intercept=False, Cs=[1e4]).fit(x, y)
+    peer = Ridge(1e-4, fit_intercept=False, solver="svd").fit(x, y)
+    assert found.predict(x) == pytest.approx(peer.predict(x), rel=1e-8)
 
 
 def test_many_rows_need_no_square_matrix_and_none_is_kept():

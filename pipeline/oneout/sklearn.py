@@ -14,7 +14,7 @@ from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused, suggest
 from oneout.model.kernels import KERNELS, Kernel, WithIntercept, make_kernel
 from oneout.model.losses import Loss, make_loss
-from oneout.solver import Design, solve
+from oneout.solver import Design, Fit, solve
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -110,17 +110,19 @@ class _KernelMachineCV(BaseEstimator):
 
         self.bandwidth_, self.Cs_, self.C_, self.loo_errors_ = bandwidth, grid, float(grid[best]), errors
         self.loo_predictions_ = np.column_stack([fit.loo_predictions for fit in fits]).reshape(targets.shape)
-        self._keep(kernel, x, np.column_stack([fit.alpha for fit in fits]).reshape(targets.shape))
+        self._keep(kernel, x, fits)
         return self
 
-    def _keep(self, kernel: Kernel, x: Array, alpha: Array) -> None:
-        """Keep p = Σ α_i K(x_i, ·): as weights if the kernel has features, else by its nonzero terms."""
-        self._kernel = kernel
+    def _keep(self, kernel: Kernel, x: Array, fits: list[Fit]) -> None:
+        """Keep each p = Σ α_i K(x_i, ·): as weights if the kernel has features, else by its nonzero terms."""
         if (features := kernel.features(x)) is not None:
-            self._centres, self._coefficients = None, features.T @ alpha
+            # The solver's own weights, where it has them, are free of the cancellation in the sum.
+            weights = [features.T @ fit.alpha if fit.primal is None else fit.primal for fit in fits]
+            self._centres, coefficients = None, np.column_stack(weights)
         else:
-            support = alpha.reshape(len(x), -1).any(axis=1)
-            self._centres, self._coefficients = x[support], alpha[support]
+            alpha = np.column_stack([fit.alpha for fit in fits])
+            self._centres, coefficients = x[support := alpha.any(axis=1)], alpha[support]
+        self._kernel, self._coefficients = kernel, coefficients[:, 0] if len(fits) == 1 else coefficients
 
     def _evaluate(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "C_")

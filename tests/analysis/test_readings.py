@@ -1,8 +1,12 @@
 import math
 
+import numpy as np
 import pytest
+import xarray as xr
 
-from oneout.analysis.readings import Comparison
+from analysis.made_up import N, summary_of
+from oneout.analysis.curves import Curves
+from oneout.analysis.readings import Comparison, best_schedules
 from oneout.analysis.wording import times
 
 
@@ -20,6 +24,12 @@ from oneout.analysis.wording import times
 )
 def test_a_slope_agrees_only_with_what_its_interval_holds(predicted, sharp, finite_n, verdict):
     assert Comparison(-0.5, -0.51, -0.49, predicted, sharp, finite_n).verdict == verdict
+
+
+def test_the_best_schedule_is_judged_at_the_last_n_that_has_a_risk():
+    worse, better = (summary_of(np.r_[level / N[:-1], np.nan]) for level in (2, 1))
+    both = xr.concat([worse, better.assign_coords(c_n=["better"])], "c_n")
+    assert [curve.place["c_n"] for curve in best_schedules(Curves(both))] == ["better"]
 
 
 def test_looseness_has_two_digits():

@@ -103,13 +103,19 @@ def by_schedule(curves: Iterable[Curve]) -> list[list[Curve]]:
     return list(groups.values())
 
 
+def last_known(values: Array) -> int:
+    """The last place along n at which some value is known. With every row of a table, no risk is."""
+    known = ~np.isnan(np.atleast_2d(values)).all(axis=0)
+    return int(np.flatnonzero(known)[-1]) if known.any() else -1
+
+
 def best_schedules(curves: Curves) -> list[Curve]:
-    """Of each such group, the curve that is lowest at the largest n."""
-    ranking = Measure(tuning_quantity(curves))
-    return [
-        min(group, key=lambda curve: np.nan_to_num(ranking(curve).mean[-1], nan=math.inf))
-        for group in by_schedule(curves)
-    ]
+    """Of each such group, the curve that ends lowest."""
+    ranking, best = Measure(tuning_quantity(curves)), []
+    for group in by_schedule(curves):
+        means = np.array([ranking(curve).mean for curve in group])
+        best.append(group[int(np.nan_to_num(means[:, last_known(means)], nan=math.inf).argmin())])
+    return best
 
 
 def verdicts_of(curve: Curve, bound: str) -> np.ndarray:

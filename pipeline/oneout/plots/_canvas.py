@@ -100,7 +100,8 @@ def off_scale(values: Array, top: float) -> str:
 
 def key(ax: Axes, name: str, **look: Any) -> None:
     """A legend entry that explains a kind of line."""
-    ax.plot([], [], label=plain(name, 36), color=GREY, **{"linewidth": 1} | look)
+    look.setdefault("linewidth", 1)
+    ax.plot([], [], label=plain(name, 36), color=GREY, **look)
 
 
 def sample_sizes(ax: Axes, n: Array) -> None:

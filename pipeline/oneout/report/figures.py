@@ -135,7 +135,7 @@ def opening(shown: list[Curve], measure: Measure) -> Panel:
     curves = shown[0].among
     caption = f"The {measure.title} against the sample size"
     if (groups := len(by_schedule(curves))) < len(list(curves)):
-        caption += f", each curve at the {curves.estimator.axis} that is best at the largest n"
+        caption += f", each curve at the {curves.estimator.axis} that ends lowest"
     if len(shown) < groups:
         caption += f" ({len(shown)} of {groups} such curves)"
     caption += ". Bands, and every ± on this page, are 95% intervals."

@@ -11,6 +11,7 @@ from oneout.analysis.readings import (
     Comparison,
     alarms,
     by_schedule,
+    last_known,
     notes,
     tally_of_bounds,
     violations,
@@ -45,12 +46,12 @@ def _outcome(curve: Curve, measure: Measure, dims: list[str], rivals: int) -> Fi
     """One curve of the opening figure."""
     schedule, found, rate = curve.among.estimator.axis, measure(curve), Comparison.of(RateFit(measure)(curve))
     text = f"For {describe_place({dim: curve.place[dim] for dim in dims})}, "
-    if math.isnan(found.mean[-1]):
-        return Finding(text + f"there is no {measure.title} at n = {curve.n[-1]:,.0f}.")
+    if math.isnan(found.mean[last := last_known(found.mean)]):
+        return Finding(text + f"there is no {measure.title}.")
     chosen = describe_place({schedule: curve.place[schedule]})
-    value = f"the {measure.title} at n = {curve.n[-1]:,.0f} is {estimate(found.mean[-1], found.margin[-1])}"
+    value = estimate(found.mean[last], found.margin[last])
     text += f"{chosen} is the best of the {rivals} tried. With it, " if rivals > 1 else f"{chosen}, "
-    text += f"{value}."
+    text += f"the {measure.title} at n = {curve.n[last]:,.0f} is {value}."
     if not math.isnan(rate.slope):
         text += f" Its slope is {rate}"
         text += f", where theory gives {rate.prediction}" if rate.prediction else ""
