@@ -12,6 +12,7 @@ from oneout.solver.grams.base import Evaluator, Gram, kernel_matrix
 from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.factored import Factored
 from oneout.solver.grams.registry import gram_of_kernel, gram_of_matrix
+from oneout.solver.grams.truncated import Truncated
 from oneout.solver.linalg import distinct_rows, in_order_of_appearance
 
 LARGEST_RETRY = 6000  # sites whose whole matrix may be formed as a second try: 288 MB
@@ -60,6 +61,14 @@ class Design:
         return None if self.given is None else Design(Dense(self.given), self.site)
 
     @cached_property
+    def shortened(self) -> "Design | None":
+        """The same sample on a Cholesky factor, if it has a short one that may round less than this form."""
+        if not self.gram.second_best or self.gram.truncation or self.kernel is None or self.inputs is None:
+            return None
+        factor = Truncated.from_kernel(self.kernel, self.inputs)
+        return None if factor is None else Design(factor, self.site, self.kernel, self.inputs)
+
+    @cached_property
     def feature_count(self) -> int:
         """The number of the kernel's explicit features, or 0."""
         first = None if self.kernel is None or self.inputs is None else self.kernel.features(self.inputs[:1])
@@ -94,8 +103,8 @@ class Design:
         yield self
         if self.featured and self.featured is not self:
             yield self.featured
-        if self.whole:
-            yield self.whole
+        if other := self.whole or self.shortened:
+            yield other
 
     @cached_property
     def n(self) -> int:
