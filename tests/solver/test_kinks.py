@@ -139,6 +139,28 @@ def test_a_patch_that_is_too_small_says_so(loss, way, problem):
     assert out.escaped[wrong > 1e-9].all()
 
 
+@pytest.mark.parametrize(
+    ("kernel", "loss"),
+    [(kernels.PeriodicSpline(1), HINGE), (kernels.Laplacian(0.5), TUBE)],
+    ids=["hinge", "tube"],
+)
+def test_windows_give_what_the_whole_matrix_gives(kernel, loss, monkeypatch):
+    rng, weight = np.random.default_rng(0), 0.1 if loss is HINGE else 30.0
+    x = rng.random((700, 1))
+    y = np.cos(2 * np.pi * x[:, 0])
+    y = labels(rng, y) if loss is HINGE else y + rng.normal(size=700) / 4
+    whole = fitted(Design.from_gram(kernel(x, x)), y, loss, weight)
+    for name in ("grams.line.gram.ENTRYWISE_ROWS", "kinks.fitting.WHOLE", "methods.pivoting.MOST_FREE"):
+        monkeypatch.setattr(f"oneout.solver.{name}", 100)
+    monkeypatch.setattr("oneout.solver.methods.pivoting.FEW", 0)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, weight)
+    predictions, errors, last_alpha = method.folds(np.arange(700))
+    assert method.first.span is None
+    assert errors.max() <= 1e-6
+    assert np.all(np.abs(predictions - whole.loo_predictions) <= errors + whole.certificate)
+    np.testing.assert_allclose(kernel(x, x) @ (last_alpha - whole.last_fold_alpha), 0, atol=1e-6)
+
+
 REFUSED = json.loads((Path(__file__).parent / "refused_kinks.json").read_text())
 KERNELS = {
     "linear": kernels.Linear(),

@@ -5,12 +5,14 @@ span         the factor of the points that lie on a kink
 active_set   one fit, by backward stable pivots
 smoothing    a start for large samples
 fitting      the full fit, from those two
+ties         the same where too many points lie on a kink for a factor of them
 patch        the points near a kink, and a screen that answers for all others
 tableau      G swept on the free points
 paths        folds along their paths, quickly
 refits       the folds that the tableau leaves open, by the active set
 folds        the records that those two share
 whole        all that for a small sample, in two calls
+windows      the folds of a rough kernel on a line, if the fit is one of ties
 ledger       which folds are still open
 crossings    the folds of `methods.pieces`, the method for piecewise quadratic losses
 

@@ -41,15 +41,15 @@ class Ledger:
     ) -> None:
         self.predictions, self.errors, self.shrink = predictions.copy(), np.fmin(errors, math.inf), shrink
         self.last, self.last_a, self.open = last, last_a, np.arange(len(errors))
-        self._close()
+        self.close()
 
     def keep(self, ellipsoid: Ellipsoid) -> None:
         """Take the full fit's predictions for the folds whose load the tied points take over."""
         errors = ellipsoid.fold_errors(self.open, self.shrink[self.open])
-        self._improve(self.open, ellipsoid.solved.fit.p[self.open], errors)
+        self.improve(self.open, ellipsoid.solved.fit.p[self.open], errors)
         if self._lacks_last() and self.errors[self.last] <= TOLERANCE:
             self.last_a = ellipsoid.fold_coefficients(self.last, self.shrink[self.last])
-        self._close()
+        self.close()
 
     def record(self, patch: PatchSolver, way: Callable[[Indices, Array], Traced], folds: Indices) -> Indices:
         """Solve these folds. Returns those that stay open, though the patch was large enough for them."""
@@ -60,30 +60,31 @@ class Ledger:
                 batch = kind[part]
                 out = way(batch, self.shrink[batch])
                 stayed[batch] = ~out.escaped
-                self._improve(batch, out.predictions, out.errors)
+                self.improve(batch, out.predictions, out.errors)
                 row = min(int(batch.searchsorted(self.last)), len(batch) - 1)
                 if self._lacks_last() and batch[row] == self.last:
                     self._keep_last(patch, out, row, way == patch.refit)
-        self._close()
+        self.close()
         return self.open[stayed[self.open]]
 
     def record_alone(self, fitter: Fitter, solved: Solved) -> None:
         """Solve each open fold as a fit of its own, until one fails. The others would be of no use then."""
         for k in self.open.tolist():
-            own_fitter, own = fitter.alone(solved, k, self.shrink[k])
+            own_fitter = fitter.without(k, self.shrink[k])
+            own = own_fitter.refined(own_fitter.refined(solved))  # the first pass rounds like its change
             fold = np.array([k])
             out = PatchSolver(own_fitter, own, len(own.fit.a)).refit(fold, np.ones(1))
-            self._improve(fold, out.predictions, out.errors)
+            self.improve(fold, out.predictions, out.errors)
             if not self.errors[k] <= HOPELESS * tolerance(own.fit.p):
                 break
             if k == self.last:
                 self.last_a = own.fit.a
-        self._close()
+        self.close()
 
     def _lacks_last(self) -> bool:
         return self.last != NOBODY and self.last_a is None
 
-    def _improve(self, folds: Indices, predictions: Array, errors: Array) -> None:
+    def improve(self, folds: Indices, predictions: Array, errors: Array) -> None:
         better = errors < self.errors[folds]
         if not better.all():
             folds, predictions, errors = folds[better], predictions[better], errors[better]
@@ -99,7 +100,7 @@ class Ledger:
             )
             self.last_a[patch.points] = out.a[row]
 
-    def _close(self) -> None:
+    def close(self) -> None:
         is_open = self.errors[self.open] > TOLERANCE
         if is_open.any():
             is_open = self.errors[self.open] > settled_tolerance(self.predictions, self.errors)

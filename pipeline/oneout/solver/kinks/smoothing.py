@@ -5,6 +5,7 @@ Each step is one regularised solve, and their number hardly grows with the sampl
 share their load evenly, which no pivoting method would do.
 """
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from oneout.solver.kinks.polyline import Polylines
 
 NARROWING = 8.0  # of the width from one stage to the next; a stage then takes about three solves
 UNDECIDED = 20.0  # within this many widths of a kink, a coefficient is over 1/1600 of its range from a corner
-STIFFEST = 1e13  # Σ curvature·K(x, x), beyond which a solve has no correct digit left
+STIFFEST = 1e13  # Σ curvature·K(x, x), beyond which a solve on features has no correct digit left
 NARROWEST = 1e-12  # of the targets' size: narrower kinks drown in the rounding of the predictions
 SETTLED = 0.1  # a stage ends when the points near a kink move by this share of its squared width
 MOST_STEPS = 30  # in one stage; it only has to give a start
@@ -50,12 +51,13 @@ def _coefficients(lines: Polylines, p: Array, width: float) -> tuple[Array, Arra
 def smoothed_fit(gram: Gram, lines: Polylines, few: int) -> Smoothed:
     """Narrow the kinks until only `few` points are undecided, or until float64 allows no more."""
     scale = float(np.abs(lines.y).max()) or 1.0
+    stiffest = math.inf if gram.as_features() is None else STIFFEST
     width, a, p = scale, np.zeros(len(gram)), np.zeros(len(gram))
     with suppress(np.linalg.LinAlgError):
         while _settle(gram, lines, a, p, width):
             target, curvature, drift = _coefficients(lines, p, width)
             decided = np.count_nonzero(lines.slack(p) < UNDECIDED * width) <= few
-            if decided or width < NARROWEST * scale or NARROWING * curvature @ gram.diagonal > STIFFEST:
+            if decided or width < NARROWEST * scale or NARROWING * curvature @ gram.diagonal > stiffest:
                 break
             step = gram.newton_step(curvature, target - a + (1 - 1 / NARROWING) * drift)  # along the tangent
             a, p, width = a + step, p + gram.times(step), width / NARROWING

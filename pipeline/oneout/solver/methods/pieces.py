@@ -19,7 +19,9 @@ from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.precision import TOLERANCE
 from oneout.solver.training import Training
 
-FEWEST_ROWS = 1024  # up to this size, a fold moves too many of the points
+FEWEST_ROWS = 384  # up to this size, a fold moves too many of the points
+MANY_ROWS = 2048  # up to this size the chord method is the quicker way to an ill-conditioned fit,
+WELL_CONDITIONED = 1e-8  # which is one whose Hessian is less precise than this
 NEAR = (32, 128, 512, 2048)  # the numbers of near points that folds are given, according to their need
 MARGIN = 1.25  # crossings may lengthen a fold's move by this factor before it needs more near points
 AIM = TOLERANCE / 4  # for a prediction; the rest of the tolerance is for the full fit's error
@@ -29,14 +31,17 @@ TINY = 1e-300  # stands for zero in a denominator
 
 
 class Pieces(Refit):
-    persists = False
+    persists, structured = False, True
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         curve, form = training.curve, training.curve.form
         if form is None or (form.family, form.degree) != (POWER, 1) or curve.quadratic or weight == math.inf:
             return False
-        return len(training.groups.y) > FEWEST_ROWS and training.groups.gram.entrywise.as_matrix() is None
+        gram = training.groups.gram
+        if len(gram) <= FEWEST_ROWS or gram.as_matrix() is not None:
+            return False
+        return len(gram) > MANY_ROWS or weight * gram.trace * gram.precision < WELL_CONDITIONED
 
     @property
     def form(self) -> Form:

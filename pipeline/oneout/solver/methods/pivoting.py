@@ -15,11 +15,14 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.design import Design
 from oneout.solver.kinks.ellipsoid import Ellipsoid
-from oneout.solver.kinks.fitting import MOST_ROWS, Fitter, Solved
+from oneout.solver.kinks.fitting import FEW, MOST_ROWS, WHOLE, Fitter, Solved
 from oneout.solver.kinks.ledger import Ledger, is_near
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.kinks.polyline import Polylines
+from oneout.solver.kinks.smoothing import smoothed_fit
+from oneout.solver.kinks.ties import Ties, levers_of
 from oneout.solver.kinks.whole import fold_whole
+from oneout.solver.kinks.windows import Windows
 from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.precision import ROUNDING, TOLERANCE, tolerance
 from oneout.solver.training import Training
@@ -28,6 +31,7 @@ SMALLEST_PATCH = 128
 PATCH_PER_FREE = 8  # a fold moves a few points across for each free one
 WIDENING = 3  # of one patch over the last
 FEW_FEATURES = 64  # up to this many, or as many as there are points, they are used in place of G
+MOST_FREE = 600  # more points on a kink are better served by windows than by one patch
 TIED = 1e-10  # a point this near a kink ties, as far as any fold is concerned
 TIES_PER_FREE, FEWEST_TIES = 3, 32  # with fewer, pivots through the ties cost less than a second fit
 
@@ -57,7 +61,23 @@ class Pivoting(Method):
     @cached_property
     def first(self) -> Solved:
         """The full fit, whatever its certificate."""
-        return self.fitter.solve()
+        fitter = self.fitter
+        if fitter.whole:
+            return fitter.from_scratch()
+        start = smoothed_fit(fitter.gram, fitter.lines, FEW)
+        undecided = np.count_nonzero(start.undecided)
+        if fitter.rank:
+            too_many = undecided > max(WHOLE, TIES_PER_FREE * fitter.rank)
+        else:
+            too_many = undecided > MOST_ROWS or (undecided > MOST_FREE and self._ties.levers is not None)
+        return self._ties.solve(start) if too_many else fitter.from_smoothed(start)
+
+    @cached_property
+    def _ties(self) -> Ties:
+        """With levers if windows can serve it: for a rough kernel on a line."""
+        inputs = self.design.inputs
+        on_a_line = not self.fitter.rank and inputs is not None and inputs.shape[1] == 1
+        return Ties(self.fitter, levers_of(self.fitter.gram) if on_a_line else None)
 
     @cached_property
     def refined(self) -> Solved:
@@ -77,10 +97,10 @@ class Pivoting(Method):
                 errors = np.fmin(errors, Ellipsoid(solved, self.fitter.gram).errors())
         if errors.max() > allowed and not _has_better_form(self.design):
             # The rest are certified as folds that drop nothing.
-            p = self.refined.fit.p
-            ledger = Ledger(p, errors + np.abs(p - solved.fit.p), np.ones(len(p)))
-            self._solve(self.refined, ledger)
-            solved, errors = self.refined, ledger.errors + np.abs(ledger.predictions - p)
+            solved, old = self._base(solved), solved.fit.p
+            ledger = Ledger(solved.fit.p, errors + np.abs(solved.fit.p - old), np.ones(len(old)))
+            self._solve(solved, ledger)
+            errors = ledger.errors + np.abs(ledger.predictions - solved.fit.p)
         require(errors.max(), allowed, "The full fit")
         return solved, errors
 
@@ -109,7 +129,7 @@ class Pivoting(Method):
                 with suppress(np.linalg.LinAlgError):
                     ledger.keep(Ellipsoid(tied, self.fitter.gram))
             if len(ledger.open):
-                self._solve(self.refined if solved.span is None else solved, ledger, traced)
+                self._solve(self._base(solved), ledger, traced)
             predictions, errors, last_a = ledger.predictions, ledger.errors, ledger.last_a
         return Folds(
             predictions[chosen], errors[chosen], None if last_a is None else groups.without_last(last_a)
@@ -133,14 +153,30 @@ class Pivoting(Method):
         if not self.fitter.rank or len(solved.fit.p) <= FEWEST_TIES:
             return None
         ties = np.count_nonzero(solved.fit.lines.slack(solved.fit.p) < TIED)
-        return self.fitter.on_ties() if ties > TIES_PER_FREE * len(solved.free) + FEWEST_TIES else None
+        if ties <= TIES_PER_FREE * len(solved.free) + FEWEST_TIES:
+            return None
+        return self._ties.solve(smoothed_fit(self.fitter.gram, self.fitter.lines, 0))
+
+    def _base(self, solved: Solved) -> Solved:
+        """What folds start from. Patches need a span, and windows do not."""
+        return self.refined if solved.span is None and self._ties.levers is None else solved
+
+    def _positions(self) -> Array:
+        assert self.design.inputs is not None
+        positions = np.empty(len(self.groups.y))
+        positions[self.groups.member] = self.design.inputs[self.design.site, 0]
+        return positions
 
     def _solve(self, solved: Solved, ledger: Ledger, traced: bool = False) -> None:
         """Work on the open folds. `traced` says that the tableau has had its try."""
+        if solved.span is None:
+            with suppress(np.linalg.LinAlgError):
+                Windows(self._ties, solved, self._positions()).solve(ledger)
+            return
         for size in self._sizes(solved):
             with suppress(np.linalg.LinAlgError):
                 folds, patch = ledger.open, None
-                if not traced and (self.fitter.whole or size <= MOST_ROWS):
+                if not traced and (not self.fitter.rank or size <= MOST_ROWS):
                     patch = PatchSolver(self.fitter, solved, size)
                     folds = ledger.record(patch, patch.follow, folds)
                 if len(folds):
@@ -149,7 +185,7 @@ class Pivoting(Method):
                     ledger.record(patch, patch.refit, folds)
             if not len(ledger.open):
                 return
-        if self.fitter.whole and not self.fitter.rank:
+        if not self.fitter.rank and self.fitter.most_rows == len(self.groups.y):
             ledger.record_alone(self.fitter, self.refined)
 
     def _sizes(self, solved: Solved) -> Iterator[int]:
