@@ -26,7 +26,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 COMMIT = "9632c4f"
 ROOT = Path(__file__).resolve().parent.parent
@@ -70,13 +70,14 @@ class Version:
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment(released))
         atexit.register(self.process.communicate)
 
-    def prepare(self, task: Task, *arguments: object) -> None:
-        self._ask((textwrap.dedent(inspect.getsource(task)), task.__name__, arguments))
+    def prepare(self, task: Callable[..., object], *arguments: object) -> object:
+        """Call the function there. Its result is kept for `run` if it is callable, and else sent back."""
+        return self._ask((textwrap.dedent(inspect.getsource(task)), task.__name__, arguments))
 
     def run(self) -> Timing:
         return Timing(*self._ask(None))
 
-    def _ask(self, request: object) -> tuple:
+    def _ask(self, request: object) -> Any:
         pickle.dump(request, self.process.stdin)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)
@@ -126,7 +127,9 @@ def _serve(released: bool) -> None:
             call, names = None, {}  # the last task's arrays are freed first
             exec(source, names)
             call = names[name](*arguments)
-        pickle.dump(() if request else _timed(call), replies)
+            pickle.dump(None if callable(call) else call, replies)
+        else:
+            pickle.dump(_timed(call), replies)
 
 
 if __name__ == "__main__":

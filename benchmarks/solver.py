@@ -16,6 +16,7 @@ from functools import cached_property, partial
 from timeit import timeit
 
 import numpy as np
+from release import compare, version
 from scipy.linalg import lapack
 from scipy.special import expit
 from scipy.stats import gmean
@@ -181,11 +182,16 @@ def other_losses() -> None:
     in_gemms("Other losses, n = 1024", SETTINGS, settings(), OTHERS)
 
 
+def hard_settings(n: int = 1024) -> list[tuple[Data, float]]:
+    rows = Data.resampled(n)
+    return [(Data.cube(n, 2), 10 * n), (Data.cube(n, 10), 10 * n), (rows, n), (rows, 10 * n)]
+
+
+HARD_SETTINGS = ["d = 2, c_n = 10n", "d = 10, c_n = 10n", "resampled table, c_n = n", "the same, c_n = 10n"]
+
+
 def cliffs() -> None:
-    n, table_rows = 1024, Data.resampled(1024)
-    cases = [(Data.cube(n, 2), 10 * n), (Data.cube(n, 10), 10 * n), (table_rows, n), (table_rows, 10 * n)]
-    header = ["d = 2, c_n = 10n", "d = 10, c_n = 10n", "resampled table, c_n = n", "the same, c_n = 10n"]
-    in_gemms("Large weights and repeated rows, n = 1024", header, cases, EVERY, repeats=2)
+    in_gemms("Large weights and repeated rows, n = 1024", HARD_SETTINGS, hard_settings(), EVERY, repeats=2)
 
 
 def small() -> None:
@@ -214,6 +220,42 @@ def memory() -> None:
         for loss in EVERY
     )
     table("Peak memory besides G, n = 1024, in n × n matrices", ["loss", *SETTINGS[1::2]], rows)
+
+
+def against_release() -> None:
+    def from_matrix(setting, name, s):
+        from solver import hard_settings, settings
+
+        data, c_n = (settings() + hard_settings())[setting]
+        data.run(name, s, c_n)
+        return lambda: data.run(name, s, c_n).last_fold_alpha
+
+    def from_inputs(n, d, name, s):
+        from solver import Data, Design, make_loss, solve
+
+        data, loss = Data.cube(n, d), make_loss(name, s)
+        design, y = Design.from_kernel(data.kernel, data.x), data.y(name)
+        return lambda: [solve(design, y, loss, [1.0])[0].last_fold_alpha for _ in range(10)]
+
+    def peak(d, name, s):
+        from solver import Data, traced
+
+        data = Data.cube(1024, d)
+        data.run(name, s, 1024)
+        return traced(lambda: data.run(name, s, 1024).last_fold_alpha)
+
+    def ratios(name: str, s: float) -> Iterator[float]:
+        pairs = [compare(from_matrix, setting, name, s) for setting in range(8)]
+        pairs += [compare(from_inputs, n, d, name, s, repeats=10) for n, d in sizes]
+        yield from (now.seconds / release.seconds for now, release in pairs)
+        for d in (2, 10):
+            yield version(False).prepare(peak, d, name, s) / version(True).prepare(peak, d, name, s)
+
+    sizes = [(n, d) for n in (16, 64) for d in (2, 10)]
+    header = ["loss", *SETTINGS, *HARD_SETTINGS, *(f"n = {n}, d = {d}" for n, d in sizes)]
+    rows = ([label(*loss), *(f"{ratio:.2f}" for ratio in ratios(*loss))] for loss in EVERY)
+    title = "Time and memory over the release's, with the last fold; n = 1024 unless stated"
+    table(title, [*header, "memory, d = 2", "memory, d = 10"], rows)
 
 
 def large() -> None:
@@ -258,7 +300,17 @@ def low_rank() -> None:
 
 SECTIONS = {
     section.__name__: section
-    for section in (against_refits, squared, other_losses, cliffs, small, memory, low_rank, large)
+    for section in (
+        against_refits,
+        squared,
+        other_losses,
+        cliffs,
+        small,
+        memory,
+        against_release,
+        low_rank,
+        large,
+    )
 }
 
 
