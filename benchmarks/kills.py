@@ -1,14 +1,16 @@
-"""The fault test of tests/sweep/ordeal.py, with one seed after another until enough faults have landed.
+"""The fault test of tests/sweep/ordeal.py, with more seeds until enough faults have landed.
 
-python benchmarks/kills.py [--faults 1000] [--seed 1]
+python benchmarks/kills.py [--faults 1000] [--seed 1] [--at-once 4]
 """
 
 import argparse
-import os
 import sys
 import tempfile
 import time
-from itertools import count
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from itertools import count, islice
 from pathlib import Path
 
 from oneout.sweep.clusters import local
@@ -24,25 +26,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1, help="the first one")
+    parser.add_argument("--at-once", type=int, default=4, help="seeds; each spends most of its time waiting")
     arguments = parser.parse_args()
 
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory() as root:
-        os.environ["ONEOUT_TEST_TRAPS"] = str(traps := Path(root, "traps"))
-        traps.mkdir()
+    started, seeds, counts = time.monotonic(), count(arguments.seed), Counter()
+    with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(arguments.at_once) as threads:
         with local(Need(0, 20), 1) as workers:
-            ordeal = Ordeal(Path(root), traps, workers.client, rounds=2, volleys=13)
-        for seed in count(arguments.seed):
-            ordeal.endure(seed)
-            print(
-                f"seed {seed}: equal to the undisturbed run; {ordeal.counts.total()} faults so far",
-                flush=True,
-            )
-            if ordeal.counts.total() >= arguments.faults:
-                break
-    for fault, times in sorted(ordeal.counts.items()):
+            ordeal = Ordeal(Path(root), workers.client, rounds=1, volleys=21)
+        while counts.total() < arguments.faults:
+            batch = list(islice(seeds, arguments.at_once))
+            for seed, landed in zip(
+                batch, threads.map(lambda seed: copy(ordeal).endure(seed), batch), strict=True
+            ):
+                print(f"seed {seed}: equal to the undisturbed run after {landed.total()} faults", flush=True)
+                counts += landed
+    for fault, times in sorted(counts.items()):
         print(f"{times:4}  {fault}")
-    print(f"{ordeal.counts.total()} faults in {(time.monotonic() - started) / 60:.0f} minutes")
+    print(f"{counts.total()} faults in {(time.monotonic() - started) / 60:.0f} minutes")
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ def wait_for(condition, every=0.03):
 class Command:
     """A process in a group of its own, as a shell would start it. Leaving the block kills the group."""
 
-    def __init__(self, log, *arguments, program=("-m", "oneout")):
+    def __init__(self, log, *arguments, program=("-m", "oneout"), environment=()):
         self.log = Path(log)
         with open(log, "w") as output:
             self.process = subprocess.Popen(
@@ -145,6 +145,7 @@ class Command:
                 stdout=output,
                 stderr=output,
                 cwd=self.log.parent,
+                env=os.environ | dict(environment),
                 start_new_session=True,
             )
 

@@ -47,13 +47,13 @@ def thaw(process):
 
 
 class Ordeal:
-    def __init__(self, root, traps, client, rounds=1, volleys=1):
+    def __init__(self, root, client, rounds=1, volleys=1):
         """A driver is killed `rounds` times at each stage, each time after `volleys` of its workers' faults.
 
         The undisturbed runs and the shards are made once, on `client`.
         """
-        self.root, self.traps, self.rounds, self.volleys = root, traps, rounds, volleys
-        self.counts, draws = Counter(), 20 + 50 * rounds * volleys
+        self.root, self.rounds, self.volleys = root, rounds, volleys
+        draws = 20 + 50 * rounds * volleys
         self.small = saved(study(draws, bounds=["default"], **SMALL), root / "small.toml")
         self.large = saved(study(draws + 20, bounds=["default"], **LARGE), root / "large.toml")
         self.undisturbed, self.shards = root / "undisturbed", [root / "shard0", root / "shard1"]
@@ -64,6 +64,9 @@ class Ordeal:
         oneout.run(self.upgraded / "study.toml", self.upgraded, client=client)
 
     def endure(self, seed):
+        """The faults that landed, by kind. Copies of one ordeal can endure different seeds at once."""
+        self.counts, self.traps, self.log = Counter(), self.root / f"traps{seed}", self.root / f"{seed}.log"
+        self.traps.mkdir()
         self.rng, self.out, self.spoilt = random.Random(seed), self.root / f"run{seed}", set()
         self.stage, self.arguments = "running", ("run", self.small, "--workers", 2)
         self.attempt(self.kill_starting_driver)
@@ -87,6 +90,7 @@ class Ordeal:
             (self.traps / trap).touch()
             self.attempt(self.count_death)
         self.complete(self.upgraded)
+        return +self.counts
 
     def batter(self, *faults):
         for _ in range(self.rounds):
@@ -99,7 +103,8 @@ class Ordeal:
         self.litter = {*self.out.glob(".staging/*"), *self.out.glob(".staging/*/*")}
         (self.traps / "crawl").touch()  # slow draws, so that faults find work under way
         arguments = *self.arguments, "--out", self.out
-        with Command(self.root / "attempt.log", *arguments, program=[SABOTEUR]) as self.command:
+        environment = {"ONEOUT_TEST_TRAPS": str(self.traps)}
+        with Command(self.log, *arguments, program=[SABOTEUR], environment=environment) as self.command:
             for fault in faults:
                 fault()
             self.lift()

@@ -13,7 +13,18 @@ import oneout
 from oneout.store import RunFolder
 from oneout.sweep import clusters, worker
 from oneout.sweep.resources import Need
-from sweep.harness import assert_same, computed, draws, files, listening, saved, stored, study, tally
+from sweep.harness import (
+    assert_same,
+    computed,
+    draws,
+    files,
+    listening,
+    saved,
+    stored,
+    study,
+    tally,
+    wait_for,
+)
 
 STUDY = study(4)
 
@@ -162,12 +173,16 @@ def test_too_little_memory_is_refused(out, tmp_path, monkeypatch):
     assert clusters.local_worker_count(Need(0, 8), 16) == 2
 
 
-def test_local_workers_keep_freed_memory_for_the_next_draw(monkeypatch):
+def test_local_workers_keep_freed_memory_and_are_replaced_if_they_close(monkeypatch):
     for name in clusters.ENVIRONMENT:  # an earlier cluster leaves its values in this process
         monkeypatch.delenv(name, raising=False)
     with clusters.local(Need(0, 8), 1) as workers:
         (pid,) = workers.client.run(os.getpid).values()
         at_start = psutil.Process(pid).environ()
+        (nanny,) = workers.client.cluster.workers.values()
+        workers.client.sync(nanny.close)
+        wait_for(lambda: workers.tend() and workers.roster)
+        assert list(workers.client.run(os.getpid).values()) != [pid]
     assert {name: int(at_start[name]) for name in clusters.ENVIRONMENT} == clusters.ENVIRONMENT
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -22,6 +23,7 @@ from oneout.sweep.workers import Workers
 # For clusters that we start. A task's memory is not Dask's to spill, so pausing would only hang the worker.
 SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,
+    "distributed.deploy.lost-worker-timeout": "365d",  # or one that takes 15 s to restart is closed
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
@@ -114,6 +116,27 @@ def own_cluster(**options: Any) -> Iterator[Client]:
         yield client
 
 
+@dataclass
+class _Nannies:
+    """Dask's nannies restart the workers that die. This replaces a nanny that has given up."""
+
+    cluster: LocalCluster
+    count: int
+    _returned: int = 0
+    _fruitless: int = 0  # nannies that have closed since a task last came back
+
+    def keep_up(self, roster: Roster, returned: int) -> None:
+        if returned > self._returned:
+            self._returned, self._fruitless = returned, 0
+        for name, nanny in list(self.cluster.workers.items()):
+            if nanny.status in (Status.closed, Status.failed):
+                if self._fruitless > 2 * self.count:
+                    raise Stopped("The local workers keep closing before any block is done.")
+                self._fruitless += 1
+                del self.cluster.workers[name]
+                self.cluster.scale(self.count)
+
+
 @contextmanager
 def local(need: Need, count: int | None = None) -> Iterator[Workers]:
     count = local_worker_count(need, count)
@@ -122,12 +145,7 @@ def local(need: Need, count: int | None = None) -> Iterator[Workers]:
         _hidden_main(),
         own_cluster(n_workers=count, memory_limit=MEMORY_LIMIT // count, host="127.0.0.1") as client,
     ):
-
-        def keep_up(roster: Roster, returned: int) -> None:  # Dask's nannies restart the ones that die
-            if all(nanny.status != Status.running for nanny in client.cluster.workers.values()):
-                raise Stopped("Every local worker has closed.")
-
-        yield Workers(client, keep_up)
+        yield Workers(client, _Nannies(client.cluster, count).keep_up)
 
 
 @contextmanager
