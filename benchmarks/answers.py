@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from numba.core.event import install_recorder
 from threadpoolctl import threadpool_limits
 
 from oneout.model.losses import make_loss
@@ -26,7 +27,6 @@ from oneout.study import load_study
 
 SEED = 2024
 SLOWEST = 20  # times the median cell of the same loss and n
-COMPILING = 0.3  # seconds; a fit that takes longer may have compiled something, so it is timed again
 
 DATA = Path(__file__).parents[1] / "studies" / "data"
 PENGUINS = {
@@ -56,6 +56,7 @@ PROBLEMS = {
     },
     "linear, no noise": {"name": "linear", "inputs": "gaussian", "noise": 0, "labels": "sign"},
     "linear, wide": {"name": "linear", "dimension": 100, "inputs": "gaussian"},
+    "power law": {"name": "power_law", "dimension": 256},
     "cube 1": {"name": "cube", "dimension": 1},
     "cube 3": {"name": "cube", "dimension": 3},
     "cube 10": {"name": "cube", "dimension": 10, "intercept": True},
@@ -73,7 +74,7 @@ LOSSES |= {f"hinge {s}": make_loss("hinge", s) for s in (1, 1.01, 1.5, 2, 4)}
 LOSSES |= {f"absolute {s}": make_loss("epsilon_insensitive", s) for s in (1, 1.2, 3)}
 LOSSES |= {f"tube {s}": make_loss("epsilon_insensitive", s, 0.1) for s in (1, 1.5, 2, 4)}
 WEIGHTS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0, 1000.0)
-DRAWS = {8: 206, 16: 112, 32: 45, 64: 12, 128: 4, 256: 2, 512: 1}  # so that each n takes a like time
+DRAWS = {8: 250, 16: 85, 32: 22, 64: 6, 128: 2, 256: 1, 512: 1}  # most where they are cheap
 
 
 class Cell(NamedTuple):
@@ -95,9 +96,12 @@ def problem_of(name):
 
 
 def timed(design, y, loss, weight):
-    start = time.process_time()
-    (result,) = solve(design, y, loss, [weight])
-    return time.process_time() - start, isinstance(result, Fit)
+    """The seconds of one fit, and whether it was certified. If it loaded code, it is run again."""
+    with install_recorder("numba:compiler_lock") as compiling:
+        start = time.process_time()
+        (result,) = solve(design, y, loss, [weight])
+        seconds = time.process_time() - start
+    return timed(design, y, loss, weight) if compiling.buffer else (seconds, isinstance(result, Fit))
 
 
 def sweep(name, n, draws, losses=LOSSES, weights=WEIGHTS):
@@ -109,8 +113,6 @@ def sweep(name, n, draws, losses=LOSSES, weights=WEIGHTS):
         for key in product(losses, weights):
             loss = LOSSES[key[0]]
             spent, answered = timed(design, sample.y[loss.task], loss, key[1])
-            if spent > COMPILING and answered:
-                spent, _ = timed(design, sample.y[loss.task], loss, key[1])
             seconds[key] += spent
             failed[key] += [] if answered else [draw]
     return [Cell(name, n, *key, draws, seconds[key] / draws, failed[key]) for key in seconds]
@@ -156,7 +158,6 @@ def main():
     done = {(cell.problem, cell.n) for cell in read(options.results)}
     names = [name for name in PROBLEMS if options.problem in name]
     with threadpool_limits(1):
-        sweep(names[0], 8, 1, options.loss)  # loads the compiled code
         for n, name in list(product(options.n, names))[part::parts]:
             if (name, n) not in done:
                 cells = sweep(name, n, math.ceil(options.share * DRAWS[n]), options.loss)

@@ -58,6 +58,18 @@ def test_a_vanishing_ridge_in_a_well_conditioned_primal(weight):
     np.testing.assert_allclose(predictor(design, y, SQUARED, weight)(x), fit.predictions, atol=1e-11)
 
 
+@pytest.mark.parametrize(("problem", "weight"), [("exponential", 1000.0), ("penguins, raw", 1000.0)])
+def test_nearly_a_kink_with_ties_or_raw_units(problem, weight):
+    (cell,) = SWEEP["sweep"](problem, 64, 1, ["hinge 1.01"], [weight])
+    assert not cell.failed
+
+
+def test_a_closed_form_on_another_form_comes_before_iterating(monkeypatch):
+    monkeypatch.setattr(chord.Chord, "fit", lambda self: pytest.fail("It iterated."))
+    _, x, y = draw("rough spline", 2300, SQUARED)
+    fitted(Design.from_kernel(PeriodicSpline(3), x), y, SQUARED, 3000.0)
+
+
 def test_a_matrix_whose_rounding_decides_the_answer_is_refused():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(30, 3)), rng.normal(size=30)

@@ -11,6 +11,7 @@ from oneout.errors import NotCertified
 from oneout.solver.methods.base import ADVICE, Folds, FullFit, Method, require
 from oneout.solver.methods.hard_margin import hard_margin
 from oneout.solver.methods.registry import METHODS
+from oneout.solver.methods.ridge import Ridge
 from oneout.solver.precision import TOLERANCE, settled_tolerance
 from oneout.solver.training import Training
 
@@ -57,7 +58,10 @@ def _fitted_methods(training: Training, weight: float) -> Iterator[tuple[Method,
             try:
                 full = method.fit()
             except NotCertified as failure:
-                reason = str(failure)
+                design, reason = training.design, str(failure)
+                # The closed form on another form is far quicker than iterating on this one.
+                if kind is Ridge and not design.gram.truncation and (design.whole or design.shortened):
+                    raise
             else:
                 yield method, full
     if full is None:

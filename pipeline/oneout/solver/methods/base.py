@@ -18,6 +18,7 @@ class FullFit(NamedTuple):
     norm_squared: float
     distance: float  # a bound on ‖p − p*‖
     solution: Solution | None = None  # the same on groups, so that a later method need not fit again
+    errors: Array | None = None  # bounds for the predictions of `solution`, so that it need not certify again
     primal: Array | None = None  # weights of `design.features`, if they are what `distance` speaks of
 
 

@@ -59,6 +59,9 @@ class Linearised(NamedTuple):
 class Chord(Refit):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
+        if training.curve.polyline and len(training.groups.y) > WHOLE:
+            # Without features it would grind for hours on what pivoting left open, and not certify it.
+            return training.groups.gram.as_features() is not None and weight < math.inf
         if training.curve.quadratic and training.design.n > MOST_REFITS:
             return len(training.groups.y) <= MOST_REFITS and weight < math.inf
         return training.curve.form is not None and weight < math.inf

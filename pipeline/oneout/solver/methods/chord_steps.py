@@ -33,6 +33,8 @@ ROUGHLY = 1e-8  # otherwise, since the next round mends the rest
 FORGIVEN = 0.25  # a change by this share of itself slows the iteration little, and does not count
 THRESHOLD = 1e-3
 COSTLY_THRESHOLD = 0.03  # where its row of S costs a product
+STEEP = 0.15  # below this degree, a curve is nearly a step
+JUMP = 0.1  # and a coefficient that moves by this share of its weight has met the step
 LEAST_THRESHOLD = 1e-7  # where doubling starts, if a threshold of 0 admits too many
 
 
@@ -78,12 +80,17 @@ def _settle_block(
 
 
 @inner
-def _enlist(threshold: float, anchor: Anchor, work: Work, members: Indices, size: int) -> int:
-    """Add to the block the points whose leverage c·h / (1 + c·h) has changed most. Returns its new size."""
+def _enlist(threshold: float, jumps: bool, anchor: Anchor, work: Work, members: Indices, size: int) -> int:
+    """Add to the block the points whose leverage c·h / (1 + c·h) has changed most. Returns its new size.
+
+    With `jumps`, also those that have crossed a near-kink, and show no curvature on either side of it.
+    """
     curvature, c, h, score, found = anchor.curvature, anchor.compliance, work.h, work.scratch, 0
     for i in range(len(h)):
         old, new = c[i] * curvature[i], c[i] * h[i]
         score[i] = (abs(new - old) - FORGIVEN * min(old, 1.0) * (1 + new)) / ((1 + new) * (1 + old))
+    for i in range(len(h) if jumps else 0):
+        score[i] = max(score[i], abs(work.b[i] - anchor.a[i]) / anchor.w[i] - JUMP)
     for i in members[:size]:
         score[i] = 0.0
     while size < len(members):  # half of the room is kept for later rounds
@@ -173,7 +180,7 @@ def advance(
             done = error <= note.aim or note.stalls >= PATIENCE or not error < math.inf
             if done:
                 break
-            note.block_size = _enlist(threshold, anchor, work, members, size)
+            note.block_size = _enlist(threshold, form.degree < STEEP, anchor, work, members, size)
             if note.block_size > size and response.complete and (threshold == 0 or turn == 0):
                 continue
             note.effort += _request(anchor, work, verified, members[: note.block_size], request)

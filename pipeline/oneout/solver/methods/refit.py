@@ -41,6 +41,7 @@ class Refit(Method):
     """A faster method overrides `supports` and `attempt`, and perhaps `minimise`, `refit` and `fold`."""
 
     persists = True  # False leaves what `attempt` cannot certify to the next method
+    refits = True  # False leaves to it what brackets cannot certify
     structured = False  # see `Training.objective`
 
     def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
@@ -80,12 +81,14 @@ class Refit(Method):
         return self.refit(self.objective.weights(without=k), start)
 
     def fit(self) -> FullFit:
-        full, groups = self.certified.solution, self.training.groups
+        (full, errors), groups = self.certified, self.training.groups
         alpha, norm_squared = groups.spread(full.a / groups.counts), max(float(full.a @ full.p), 0.0)
-        return FullFit(alpha, groups.spread(full.p), norm_squared, full.distance, full)
+        return FullFit(alpha, groups.spread(full.p), norm_squared, full.distance, full, errors=errors)
 
     @cached_property
     def certified(self) -> Certified:
+        if self.earlier and self.earlier.errors is not None and self.full is self.earlier.solution:
+            return Certified(self.full, self.earlier.errors)
         objective, full, gram = self.objective, self.full, self.objective.gram
         errors = full.distance * gram.root + full.rounding
         if errors.max() <= TOLERANCE or errors.max() <= (allowed := tolerance(full.p)):
@@ -95,7 +98,7 @@ class Refit(Method):
         trials = Trials(full.p, full.distance * gram.root + full.rounding, np.full(len(w), full.gap))
         errors = self.bracket(np.arange(len(w)), False, trials, allowed)
         for k in np.flatnonzero(~(errors <= allowed)).tolist():
-            errors[k] = self.certify(w, full, k, allowed)
+            errors[k] = self.certify(w, full, k, allowed) if self.refits else errors[k]
             require(errors[k], allowed, "The full fit")
         return Certified(full, errors)
 
@@ -112,7 +115,7 @@ class Refit(Method):
             if self.persists and not errors.max() <= TOLERANCE:
                 refitted = self._redo(support, trials, held_out, errors)
                 last = last if refitted is None else refitted
-        if last is None and self.persists and self.last in wanted:
+        if last is None and self.persists and self.refits and self.last in wanted:
             last = self._last_fold()
         return Folds(held_out[chosen], errors[chosen], None if last is None else groups.without_last(last))
 
@@ -130,7 +133,7 @@ class Refit(Method):
         """Mend open folds in place, by brackets and then refits. Returns the last fold if it was refitted."""
         allowed, last = settled_tolerance(held_out, errors), None
         errors[support] = self.bracket(support, True, trials, allowed)
-        for k in support[~(errors[support] <= allowed)].tolist():
+        for k in support[~(errors[support] <= allowed)].tolist() if self.refits else ():
             fold = self.fold(k)
             held_out[k], last = fold.p[k], fold.a if k == self.last else last
             allowed = max(allowed, tolerance(held_out[k : k + 1]))
@@ -152,10 +155,9 @@ class Refit(Method):
         rank of G or of ties.
         """
         predictions, errors, gaps = trials.predictions, trials.errors.copy(), trials.gaps
+        widest = WORTH_A_PUSH + (NEAR * self.full.gap if self.refits else 0)
         for strength in STRENGTHS:
-            open_ = np.flatnonzero(
-                (errors > allowed) & (gaps > 0) & (gaps < NEAR * self.full.gap + WORTH_A_PUSH)
-            )
+            open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
             if not len(open_):
                 break
             sign = np.repeat([1.0, -1.0], len(open_))

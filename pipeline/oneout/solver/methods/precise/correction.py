@@ -24,6 +24,7 @@ DECREMENT = (
     1e-8  # Newton's squared decrement must fall by this factor; the last step then gains as much again
 )
 STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
+SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
 TRIALS = 60  # of a line search
 DESCENT, ASCENT = 0.25, 0.01  # it ends where the slope is between these shares of the first one, down and up
 LONGEST = 64.0  # the longest step, in Newton steps
@@ -70,6 +71,8 @@ def _ask(form: Form, w: Array, c: Array, iterate: Doubled, now: Residuals, move:
         flat[i], damping = signs[i] * flat[i], 1 / (1 + c[i] * curvature[i])
         change[i] = damping * (((flat[i] - a[i]) - a_low[i]) + curvature[i] * signs[i] * (x[i] - landed[i]))
         curvature[i] *= damping
+        if curvature[i] and abs(change[i]) <= NOISE * damping * abs(a[i]):
+            change[i] = 0.0  # chasing the curve's rounding would keep shaking the points on their kinks
 
 
 @inner
@@ -83,13 +86,16 @@ def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     if not changed:
         return
     assign(old, curvature)
-    scaled, held = np.empty((count, rank)), 0
+    scaled, held, stiffest = np.empty((count, rank)), 0, 0.0
     for i in range(count):
         if curvature[i] > 0:
             factor, source, target = math.sqrt(curvature[i]), space.features[i], scaled[held]
             for j in range(rank):
                 target[j] = factor * source[j]
-            held += 1
+            held, stiffest = held + 1, max(stiffest, curvature[i] * root[i] ** 2)
+    if stiffest > SQUARABLE:
+        _factorise_rows(scaled[:held], lower)
+        return
     moment = np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank))
     for i in range(rank):
         for j in range(i):
@@ -97,6 +103,21 @@ def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
         # A pivot that is lost in rounding is raised, which only shortens a step.
         pivot = moment[i, i] - dot(lower[i, :i], lower[i, :i])
         lower[i, i] = math.sqrt(1 + max(pivot, 4 * EPS * moment[i, i]))
+
+
+@inner
+def _factorise_rows(rows: Array, lower: Array) -> None:
+    """lower·lowerᵀ = I + rowsᵀ·rows, by Gram–Schmidt on [rows; I], which does not square the condition."""
+    count, rank = rows.shape
+    columns = np.zeros((rank, count + rank))
+    for j in range(rank):
+        for i in range(count):
+            columns[j, i] = rows[i, j]
+        columns[j, count + j] = 1.0
+        for k in range(j):
+            lower[j, k] = dot(columns[k], columns[j]) / lower[k, k]
+            add_scaled(columns[j], -lower[j, k] / lower[k, k], columns[k])
+        lower[j, j] = math.sqrt(dot(columns[j], columns[j]))
 
 
 @inner

@@ -19,7 +19,8 @@ AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
 SHRINK = 100  # from one round to the next
-SHORTEST_STEP = 1e-13  # as a share of K(x, x). Below this the Hessian's factor would be rounding.
+SHORT_STEP = 1e-13  # as a share of K(x, x). Shorter ones would amplify what a matrix's factor leaves out.
+SHORTEST_STEP = 1e-21  # on explicit features it goes on to this, if ties make it creep
 COARSE = 1e-6  # while predictions move by more than this, residuals in float64 will do
 
 
@@ -31,7 +32,7 @@ def refine(
     count, largest_y, largest_a = len(w), NOTHING, 0.0
     for i in range(count):
         largest_y, largest_a = max(largest_y, abs(space.y[i])), max(largest_a, abs(iterate.a[i]))
-    c, share = np.zeros(count), FIRST_STEP
+    c, share, floor = np.zeros(count), FIRST_STEP, SHORT_STEP
     best, stalls, now = math.inf, 0, residuals_of(form, space, iterate)
     kinked = form.family == POWER and form.degree < 1
     distance = math.inf
@@ -40,7 +41,7 @@ def refine(
         for i in range(count if kinked else 0):
             size = space.root[i] ** 2 + NOTHING
             wanted = share * min(size, largest_y / largest_a)
-            c[i] = max(wanted, SHORTEST_STEP * size)
+            c[i] = max(wanted, floor * size)
             shrinking |= wanted >= c[i]
         share /= SHRINK
         moved = correct(form, space, w, c, iterate, now, hessian)
@@ -52,6 +53,8 @@ def refine(
             0 if distance < best / 2 or shrinking or moved > COARSE else stalls + 1,
             min(best, distance),
         )
+        if kinked and stalls and floor > SHORTEST_STEP and not len(space.matrix):
+            floor, stalls = floor / SHRINK, 0
         if distance * root <= AIM or stalls >= PATIENCE or not moved < math.inf:
             break
     return now.p, distance

@@ -110,4 +110,6 @@ class LastResort(Precise):
     def supports(cls, training: Training, weight: float) -> bool:
         if training.curve.form is None or weight == math.inf or is_cheap(training):
             return False
+        if training.curve.polyline:  # on a large matrix, ties defeat it slowly
+            return len(training.groups.y) <= CHEAP_MATRIX
         return len(training.groups.y) <= (MOST_GROUPS if training.design.has_few_features else LARGEST_RETRY)
