@@ -9,6 +9,8 @@ from oneout.solver import Design, solve
 from oneout.solver.curve import curve_of
 from oneout.solver.grams.factored import Factored
 from oneout.solver.grams.line.gram import Semiseparable
+from oneout.solver.grams.line.sensitivity import LineSensitivity
+from oneout.solver.grams.sensitivity import FeatureSensitivity
 from oneout.solver.methods import expansion
 from oneout.solver.methods.chord import Chord
 from oneout.solver.methods.expansion import Expansion
@@ -139,10 +141,12 @@ def test_the_sensitivity_is_within_its_bounds(name):
     if name == "features":
         gram = Factored(rng.normal(size=(14, 4)))
         matrix = mp.matrix(gram.features) * mp.matrix(gram.features).T
+        sensitivity = FeatureSensitivity(gram, curvature)
     else:
         gram, matrix = Semiseparable(LINE[name], x), exact.gram(name, x)
+        sensitivity = LineSensitivity(gram.line, gram.order, curvature)
     s = np.array((matrix * (mp.eye(14) + mp.diag(curvature) * matrix) ** -1).tolist(), float)
-    sensitivity, skew = gram.sensitivities()(curvature), curvature * rng.uniform(-1, 1, 14)
+    skew = curvature * rng.uniform(-1, 1, 14)
     assert np.all(np.abs(sensitivity.diagonal - s.diagonal()) <= sensitivity.errors)
     np.testing.assert_allclose(sensitivity.squares(curvature, everyone).values, curvature @ s**2, rtol=1e-7)
     np.testing.assert_allclose(sensitivity.cubes(skew, everyone, 0 * skew).values, skew @ s**3, rtol=1e-6)

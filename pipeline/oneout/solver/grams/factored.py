@@ -11,11 +11,12 @@ from oneout.arrays import Array, Indices
 from oneout.model.kernels import Kernel
 from oneout.solver import compensated
 from oneout.solver.grams.base import VECTORS, Evaluator, Gram, Inverse, Product, RidgeErrors
-from oneout.solver.grams.sensitivity import FeatureSensitivity, Sensitivity
+from oneout.solver.grams.sensitivity import FEWEST_SITES, FeatureSensitivity, Sensitivity
 from oneout.solver.linalg import CACHED_PANEL, cholesky, outer, panels
 from oneout.solver.precision import EPS, LONG_SUM, RIDGE_TERMS, ROUNDING, SOLVE, WITHIN_RIDGE
 
 FEWEST_ROWS = 64  # up to this size the whole matrix is cheaper
+SITES_PER_FEATURE = 8  # the further sites that a sensitivity needs to pay
 FACTORS = 4  # held at a fit's peak: the features, their response, and room for a rank that grows with n
 
 
@@ -96,8 +97,9 @@ class Factored(Gram):
     def inverses(self, counts: Array, weights: Sequence[float]) -> Callable[[float], Inverse]:
         return partial(_LowRank, self, _Thin(self, counts, weights))
 
-    def sensitivities(self) -> Callable[[Array], Sensitivity]:
-        return partial(FeatureSensitivity, self)
+    def sensitivities(self) -> Callable[[Array], Sensitivity] | None:
+        pays = len(self) >= FEWEST_SITES + SITES_PER_FEATURE * self.features.shape[1]
+        return partial(FeatureSensitivity, self) if pays else None
 
     def peak_bytes(self, n: int) -> float:
         return 8 * n * (FACTORS * self.features.shape[1] + VECTORS)

@@ -19,6 +19,7 @@ from oneout.solver.precision import EPS
 if TYPE_CHECKING:
     from oneout.solver.grams.factored import Factored
 
+FEWEST_SITES = 200  # below this, the set-up costs more than iterating every fold on the whole matrix
 MEMBERS = 64  # of a window at most: enough to fill the processor's vectors and to hide Python's overhead
 WINDOW_ENTRIES = 1 << 22  # neighbours × members: 32 MB for each array of a window
 TENSOR_BUDGET = 500  # rank³ for each fold at which a tensor of cubes costs as much as iterating the folds

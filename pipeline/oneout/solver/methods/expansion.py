@@ -21,8 +21,6 @@ from oneout.solver.objective import Solution
 from oneout.solver.precision import TOLERANCE, tolerance
 from oneout.solver.training import Training
 
-FEWEST_GROUPS = 200  # below this, the set-up costs more than iterating every fold
-GROUPS_PER_FEATURE = 8  # and so it does with fewer than this many more for each feature
 FEWEST_CUBES = 32  # fewer folds than this are quicker to iterate than the tensor of cubes is to build
 FOLDS_AT_ONCE = 1 << 14  # so that the dozen arrays of a bound stay in the cache
 LARGEST_MOVE = 2.0  # beyond this the curvatures change so much that an iteration on the old ones diverges
@@ -39,9 +37,7 @@ class Expansion(Refit):
         form = training.curve.form
         if form is None or form.family not in (LOGISTIC, EXPONENTIAL) or weight == math.inf:
             return False
-        gram = training.groups.gram
-        rank = 0 if (features := gram.as_features()) is None else features.shape[1]
-        return len(gram) >= FEWEST_GROUPS + GROUPS_PER_FEATURE * rank and gram.sensitivities() is not None
+        return training.groups.gram.sensitivities() is not None
 
     @cached_property
     def _centre(self) -> Centre:
@@ -99,9 +95,8 @@ class Expansion(Refit):
         if len(hopeful) < min(FEWEST_CUBES, len(points)):
             return
         points, slots, sensitivity = points[hopeful], slots[hopeful], self._sensitivity
-        squares = sensitivity.squares(self._centre.curvature * self._diagonal, points)
-        squares, rests = squares.values + squares.errors, np.empty(len(points))
-        allowed = np.empty(len(points))
+        sums = sensitivity.squares(self._centre.curvature * self._diagonal, points)
+        squares, (rests, allowed) = sums.values + sums.errors, np.empty((2, len(points)))
         for part in panels(len(points), 1, FOLDS_AT_ONCE):
             removal = self._removal(points[part])
             quartic = removal.quartic(squares[part])

@@ -15,10 +15,11 @@ from oneout.solver.grams.line.inverse import LineInverse, product, solve
 from oneout.solver.grams.line.sensitivity import LineSensitivity
 from oneout.solver.grams.line.sorting import Sorting
 from oneout.solver.grams.line.states import Recurrence, slip
-from oneout.solver.grams.sensitivity import Sensitivity
+from oneout.solver.grams.sensitivity import FEWEST_SITES, Sensitivity
 from oneout.solver.grams.truncated import Truncated
 
 FEWEST_ROWS = 100  # below this size the whole matrix is cheaper
+SITES_PER_ENTRY = 18  # of the state: the further sites that a sensitivity needs to pay
 ENTRYWISE_ROWS = 2048  # up to this size, so it is for the methods that work on entries
 
 
@@ -85,8 +86,9 @@ class Semiseparable(Gram):
     def inverses(self, counts: Array, weights: Sequence[float]) -> Callable[[float], Inverse]:
         return partial(LineInverse, self.line, self.order, self.order.to_line(counts))
 
-    def sensitivities(self) -> Callable[[Array], Sensitivity]:
-        return partial(LineSensitivity, self.line, self.order)
+    def sensitivities(self) -> Callable[[Array], Sensitivity] | None:
+        pays = len(self) >= FEWEST_SITES + SITES_PER_ENTRY * len(self.line.g)
+        return partial(LineSensitivity, self.line, self.order) if pays else None
 
     def at(self, kernel: Kernel, inputs: Array, points: Array) -> Evaluator:
         """The points join the line, with coefficients of 0. It takes least time if they are in order."""

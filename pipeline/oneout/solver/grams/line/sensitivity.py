@@ -52,7 +52,7 @@ class LineSensitivity(Sensitivity):
         """Of a sweep of sums. No step enlarges the error that an earlier one left in the state."""
         g, inputs, _, outputs = self._cascade[0]
         sources, readers = (inputs, outputs) if rising else (outputs, inputs)
-        size += np.abs(weights) @ _lengths(sources, power)
+        size += float(np.abs(weights) @ _lengths(sources, power))
         return len(g) ** power * slip(g) * size * _lengths(readers[places], power)
 
     def _sums(self, power: int, weights: Array, sites: Indices) -> Sums:

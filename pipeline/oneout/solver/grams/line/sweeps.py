@@ -81,15 +81,17 @@ def _cross(g: Coefficients, change: Array, high: Array, low: Array, margin: floa
     """
     m = len(g)
     state, moved, rows, reach = matrix(g), matrix(g), vector(g), 0.0
+    # Each nest is kept small and plain, so that the compiler unrolls it whole.
     for r in range(m):
-        for c in range(m):
-            state[r, c] = high[min(r, c), max(r, c)] + low[min(r, c), max(r, c)]
-    for r in range(m):
-        rows[r], column = floor[r], 0.0
-        for c in range(m):
-            rows[r] += abs(state[r, c])
-            if c <= r:
-                column += abs(change[c, r])
+        rows[r] = floor[r]
+    for c in range(m):
+        column = 0.0
+        for r in range(m):
+            if r <= c:
+                state[r, c] = state[c, r] = value = high[r, c] + low[r, c]
+                rows[r] += abs(value)
+                rows[c] += abs(value) if r < c else 0.0
+                column += abs(change[r, c])
         reach = max(reach, column)
     for r in range(m):
         for c in range(r, m):
@@ -111,9 +113,11 @@ def _cross(g: Coefficients, change: Array, high: Array, low: Array, margin: floa
     for r in range(m):
         size = 0.0
         for c in range(m):
-            if c >= r:
-                size += (abs(change[r, c]) * (1 + reach) + (reach if c == r else 0.0)) * rows[c]
-        low[r, r] += margin * size
+            if c > r:
+                size += abs(change[r, c]) * rows[c]
+        low[r, r] += (
+            margin * (1 + reach) * size + margin * (abs(change[r, r]) * (1 + reach) + reach) * rows[r]
+        )
     for r in range(m):
         for c in range(m):
             if c >= r:
@@ -148,9 +152,10 @@ def factorise(line: Recurrence, side: float, factor: Factor) -> bool:
             return False
         keeps[i] = keep = 1 / pivot
         for r in range(m):
+            low[r, r] += keep * (w * (t[r] * t[r] + margin * size * abs(t[r])))
             for c in range(m):
-                if c >= r:
-                    low[r, c] += keep * (w * (t[r] * t[c] + (margin * size * abs(t[r]) if c == r else 0.0)))
+                if c > r:
+                    low[r, c] += keep * w * t[r] * t[c]
         for r in range(m):
             energy[r] += high[r, r] + low[r, r]
     for r in range(m):
@@ -184,8 +189,8 @@ def inverse_diagonal(line: Recurrence, factor: Factor, side: float, complements:
         for r in range(m):
             image = size = 0.0
             for c in range(m):
-                term = high[min(r, c), max(r, c)] * t[c]
-                image, size = image + term, size + abs(term)
+                entry = high[min(r, c), max(r, c)]
+                image, size = image + entry * t[c], size + abs(entry) * abs(t[c])
             form, form_size, sizes = form + t[r] * image, form_size + abs(t[r]) * size, sizes + size
             low[r, e] -= (2 * gain if r == e else gain) * image
             low[r, r] += margin * gain / balance * size
