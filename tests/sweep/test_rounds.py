@@ -1,6 +1,7 @@
-"""Draws to a precision, and summaries that are reduced on the workers."""
+"""Draws to a precision, summaries that are reduced on the workers, and clusters that grow."""
 
 import pytest
+from distributed import Client
 
 import oneout
 from oneout.analysis import summary as summarising
@@ -77,3 +78,20 @@ def test_a_large_summary_is_reduced_on_the_workers(out, client, monkeypatch):
     oneout.run(table, out, client=client)
     assert stages == ["samples packed", "parts of the summary"]
     assert_same(out, out.with_name("small"))
+
+
+def test_an_adaptive_cluster_grows_while_there_is_work(out, traps):
+    traps.set("crawl")
+    options = {
+        "protocol": "tcp://",
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "scheduler_kwargs": {"dashboard": False},
+    }
+    with Client(
+        processes=False, n_workers=1, threads_per_worker=1, set_as_default=False, **options
+    ) as client:
+        client.cluster.adapt(minimum=1, maximum=2, interval="0.2s", target_duration="0.5s")
+        oneout.run(study(15), out, client=client)
+        assert [event["action"] for _, event in client.get_events("all")].count("add-worker") >= 2
+    assert tally(out) == (30, 0, 0)

@@ -3,6 +3,7 @@
 import pickle
 import queue
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Dispatcher:
     inbox: queue.SimpleQueue[bytes] = field(default_factory=queue.SimpleQueue)
     now: float = 0.0  # seconds of the run
     futures: dict[int, Future] = field(default_factory=dict)  # by the flight's number
+    demand: list[Future] = field(default_factory=list)  # see `_show_demand`
     _looked: float = field(default_factory=time.monotonic)
 
     def run(self, tick: Callable[[], None]) -> Iterator[Outcome]:
@@ -49,18 +51,28 @@ class Dispatcher:
                 self._check_futures()
                 self.rota.attend(self.workers.roster, self.now, self.workers.retired)
                 tick()
+                self._show_demand()
                 for number in self.futures.keys() - self.rota.flights.keys():
                     self.futures.pop(number).release()
 
     def _submit(self, flight: Flight) -> None:
         arguments = self.order, flight.number, flight.ticket.task, flight.terms
-        key = f"oneout-{self.order.token}-{flight.number}"
+        key = f"oneout-{uuid.uuid4().hex}"
         try:
             self.futures[flight.number] = self.workers.client.submit(
                 execute, *arguments, key=key, workers=[flight.address]
             )
         except ClosedClientError as error:
             raise Stopped(LOST) from error
+
+    def _show_demand(self) -> None:
+        """An adaptive cluster grows with its queue, and ours is in the rota. So queue what never runs."""
+        wanted = self.rota.threads if self.rota.backlog else 0
+        while len(self.demand) > wanted:
+            self.demand.pop().release()
+        while len(self.demand) < wanted:
+            key = f"oneout-{uuid.uuid4().hex}"  # Dask expects it to last as long as others with this prefix
+            self.demand.append(self.workers.client.submit(int, key=key, resources={"oneout-nothing": 1}))
 
     def _events(self) -> Iterator[Outcome]:
         while self.rota.events:
@@ -116,7 +128,7 @@ def dispatching(workers: Workers, order: Order, rota: Rota) -> Iterator[Dispatch
     try:
         yield dispatcher
     finally:
-        for future in dispatcher.futures.values():
+        for future in (*dispatcher.futures.values(), *dispatcher.demand):
             future.release()
         with suppress(ClosedClientError, CommClosedError):
             workers.client.unsubscribe_topic(order.token)
