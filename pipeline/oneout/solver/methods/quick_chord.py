@@ -4,7 +4,8 @@ from oneout.solver.methods.chord import Chord
 from oneout.solver.methods.precise.method import is_cheap
 from oneout.solver.training import Training
 
-SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a leaves the chord method no certificate
+SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a seldom leaves the chord method a certificate
+FEW = 1024  # with more points, it is worth a try even so
 
 
 class QuickChord(Chord):
@@ -13,5 +14,5 @@ class QuickChord(Chord):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         design = training.design
-        swamped = weight * design.gram.trace > SWAMPED and design.has_few_features
+        swamped = design.n <= FEW and weight * design.gram.trace > SWAMPED and design.has_few_features
         return super().supports(training, weight) and is_cheap(training) and not swamped
