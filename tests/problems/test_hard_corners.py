@@ -204,6 +204,21 @@ def test_a_weight_so_large_that_the_dual_coefficients_cancel(name):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "parameters", "c"),
+    [
+        ("linear", {"noise": 1e-7}, 1e16),
+        ("power_law", {"capacity": 6, "source": 1, "dimension": 200, "noise": 0}, math.inf),
+    ],
+)
+def test_an_excess_under_the_square_of_the_solvers_tolerance(name, parameters, c):
+    problem = PROBLEMS[name](**parameters)
+    fit = fitted(problem, SQUARED, 64, c)
+    x, y = fit.span.sample.x, fit.span.sample.y["regression"]
+    misses = np.array([np.linalg.lstsq(x[:m], y[:m])[0] for m in (64, 63)]) - problem.target_weights
+    np.testing.assert_allclose(problem.risks(SQUARED, [fit]).excess[0], misses**2 @ problem.scales, rtol=1e-3)
+
+
 # The cube
 
 

@@ -8,14 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from oneout.arrays import Array
+from oneout.problems.cubature import ACCURACY
 from oneout.problems.faint import faint_signs
 from oneout.problems.law import Law
 from oneout.problems.memo import Memo
+from oneout.problems.noise import is_quadratic
 from oneout.problems.sample import Sample, Streams
 from oneout.solver import Design, Fit, signs, solve
 
 _UNDERFLOW = 1e-280  # a prediction under this may be a sum of kernel values that have lost their digits
 _DRIFT = 1e-6  # the share of a prediction that the rounding of α may move: the solver's own tolerance
+_ULPS = 10  # by which a computed α may be off: it is a residual times the weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +42,29 @@ class Expansions:
     fit: Fit
 
     @cached_property
+    def _resolution(self) -> float:
+        """The error of a prediction that would show in a squared excess, as the folds measure that."""
+        fit, truth = self.fit, self.span.sample.truth
+        if truth is None or not is_quadratic(fit.loss):
+            return math.inf
+        misses = fit.loo_predictions - truth
+        return ACCURACY / 2 * math.sqrt(misses @ misses / len(misses))
+
+    @cached_property
+    def _refitted_fold(self) -> Fit | None:
+        fit, design = self.fit, self.span.design
+        if design.n == 1:
+            return None
+        (fold,) = solve(design.without(design.n - 1), fit.y[:-1], fit.loss, [fit.weight])
+        return None if isinstance(fold, Exception) else fold
+
+    @cached_property
     def alpha(self) -> Array:
-        """(n, functions)"""
-        return np.column_stack([self.fit.alpha, self.fit.last_fold_alpha])
+        """(n, functions). A fold that is updated from the fit loses digits which one of its own keeps."""
+        fit, last = self.fit, self.fit.last_fold_alpha
+        if fit.distance * math.sqrt(self.span.design.diagonal.max()) > self._resolution:
+            last = last if self._refitted_fold is None else np.append(self._refitted_fold.alpha, 0.0)
+        return np.column_stack([fit.alpha, last])
 
     @cached_property
     def primal(self) -> Array | None:
@@ -50,10 +73,9 @@ class Expansions:
         if fit.primal is None or design.features is None:
             return None
         drift = np.finfo(float).eps * np.sqrt(fit.alpha**2 @ design.diagonal * design.diagonal.max())
-        if drift <= _DRIFT * np.abs(fit.predictions).max():
+        if drift <= min(_DRIFT * np.abs(fit.predictions).max(), self._resolution / _ULPS):
             return None
-        (fold,) = solve(design.without(design.n - 1), fit.y[:-1], fit.loss, [fit.weight])
-        if isinstance(fold, Exception) or fold.primal is None:
+        if (fold := self._refitted_fold) is None or fold.primal is None:
             return np.array([fit.primal, design.pool(fit.last_fold_alpha) @ design.features])
         return np.array([fit.primal, fold.primal])
 
