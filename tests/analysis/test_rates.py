@@ -244,6 +244,12 @@ def test_source_and_capacity(c, source, noise, slope):
     assert (rate.predicted_slope.item(), rate.predicted_kind) == (pytest.approx(slope), "rate")
 
 
+@pytest.mark.parametrize(("c", "predicted"), [(np.inf, False), (N**2.0, False), (N**1.0, True)])
+def test_source_and_capacity_predict_nothing_once_the_dimension_is_used_up(c, predicted):
+    known = {"traits": "quadratic", "spectral_decay": 2.5, "space_dimension": 256, "source_exponent": 0.6}
+    assert np.isfinite(fitted(summary_of(1 / N, c=c, **known)).predicted_slope.item()) == predicted
+
+
 @pytest.mark.parametrize(
     ("problem", "predicted"),
     [({"noise": 0.3}, True), ({"noise": "1/n"}, False), ({"dimension": "n/2"}, False)],

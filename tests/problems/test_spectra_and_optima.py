@@ -106,15 +106,18 @@ def test_an_optimum_that_the_basis_cannot_hold_has_a_note():
     assert "over 1%" in regularised_note(problem, hinge, 1e-6)
 
 
-@pytest.mark.parametrize("lam", [0.1, 1e-4])
-def test_the_optimum_at_a_margin(lam):
-    problem = PROBLEMS["linear"](dimension=3, inputs="gaussian", labels="sign", margin=0.2)
+@pytest.mark.parametrize(
+    ("lam", "margin", "intercept"), [(0.1, 0.2, False), (1e-4, 0.2, False), (1 / 160_000, 0.1, True)]
+)
+def test_the_optimum_at_a_margin(lam, margin, intercept):
+    parameters = {"inputs": "gaussian", "labels": "sign", "margin": margin, "intercept": intercept}
+    problem = PROBLEMS["linear"](dimension=1 if intercept else 3, **parameters)
 
     def objective(w):
-        loss = integrate.quad(lambda x: (1 - w * x) * stats.norm.pdf(x), 0.2, 1 / w)[0] / stats.norm.sf(0.2)
-        return loss + lam / 2 * w**2
+        loss = integrate.quad(lambda x: (1 - w * x) * stats.norm.pdf(x), margin, 1 / w)[0]
+        return loss / stats.norm.sf(margin) + lam / 2 * w**2
 
-    best = optimize.minimize_scalar(objective, bounds=(0.1, 5), options={"xatol": 1e-7}).fun
+    best = optimize.minimize_scalar(objective, bounds=(0.1, 1 / margin), options={"xatol": 1e-7}).fun
     assert 1 - 1e-6 <= regularised_risk(problem, make_loss("hinge"), lam) / best < 1.01
 
 
@@ -162,3 +165,11 @@ def test_the_second_moment_of_a_power_law():
 def test_the_prediction_with_no_ridge(dimension, excess):
     problem = PROBLEMS["linear"](dimension=dimension, inputs="gaussian")
     assert predicted_squared_risk(problem, SQUARED, 100, math.inf) == pytest.approx(0.25 + excess)
+
+
+def test_no_ridge_has_a_note_where_the_inverse_wishart_law_lacks_moments():
+    """E tr W⁻¹ = d/(n − d − 1), and its variance has the factor 1/(n − d − 3). A fold has n − 1 points."""
+    problem = PROBLEMS["linear"](dimension=9, inputs="gaussian", intercept=True)
+    lacking = {n: note.split()[-1] for n in range(2, 20) if (note := problem.ridgeless_note(n))}
+    assert lacking == dict.fromkeys((7, 8, 13, 14), "variance") | dict.fromkeys(range(9, 13), "mean")
+    assert not PROBLEMS["linear"](dimension=10, noise=0).ridgeless_note(10)

@@ -14,21 +14,25 @@ from oneout.theory.regime import Regime
 __all__ = ["RATE", "UPPER", "floor", "predict"]
 
 _NO_NOISE = 1e-12  # of the risk of p = 0: a reference risk this small is rounding
+_MOST_LEARNT = 0.5  # the share of dim H up to which rates for an infinite dimension are predicted
 
 
 def regime_of(curve: Curve) -> Regime:
     traits = frozenset.intersection(*(frozenset(str(words).split()) for words in curve["traits"]))
     if not np.allclose(curve["target_norm"], curve["target_norm"][0]):  # also if it is not known
         traits -= {"well_specified"}
-    c = curve["c_value"]
+    c, decay = curve["c_value"], float(curve["spectral_decay"][0])
+    # A source says how the target's coefficients fall, which stops mattering once most of them are learnt.
+    learnt = np.minimum(curve.n, c ** (1 / decay)) if decay > 1 else curve.n
+    exhausted = (learnt > _MOST_LEARNT * curve["space_dimension"]).any()
     return Regime(
         axis=curve.among.estimator.axis,
         s=float(curve["s"][0]),
         gamma=math.inf if (c == math.inf).all() else exponent(curve.n, c),
         delta=exponent(curve.n, curve["space_dimension"]),
         noise=exponent(curve.n, curve["reference_risk"]),
-        decay=float(curve["spectral_decay"][0]),
-        source=float(curve["source_exponent"][0]),
+        decay=decay,
+        source=math.nan if exhausted else float(curve["source_exponent"][0]),
         moments=float(curve["loss_moments"][0]),
         noise_free=bool((np.abs(curve["reference_risk"]) <= _NO_NOISE * curve["zero_risk"]).all()),
         traits=traits,

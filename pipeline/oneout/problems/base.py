@@ -287,6 +287,10 @@ class Problem(Parameters):
 
         return Optimum(float(w @ w), risk, gap)
 
+    def ridgeless_note(self, n: int) -> str:
+        """Why the mean risk of least squares with no ridge needs care on so many points, if it does."""
+        return ""
+
     # The spectrum
 
     @cached_property

@@ -18,7 +18,7 @@ from oneout.model.losses import Loss, Task, is_built_in
 from oneout.problems.cubature import ACCURACY, EXACT, FINE, Boxes, Estimate, integrate
 from oneout.problems.noise import is_quadratic
 from oneout.problems.predictors import Expansions, Integrals
-from oneout.problems.search import Optimum
+from oneout.problems.search import Optimum, Raised
 from oneout.problems.spectrum import Modes
 from oneout.problems.spherical import Coordinate
 from oneout.problems.synthetic import Synthetic
@@ -29,6 +29,7 @@ MAX_DIMENSION = 20_000  # a sample of as many points then takes 3.2 GB
 EDGES = np.array([0, 1, 2, 3.25, 5, 8, 14, 37])
 SLIVERS = np.array([1 / 1024, 1 / 256, 1 / 64, 1 / 16, 1 / 4])  # more edges, where labels jump or inputs end
 _START = 1e-30  # of θ, where there is no margin: off zero, so that a label has a side
+_SIMPLICES = (1.0, 0.05)  # a search also stops where its corners straddle the optimum, so a second follows
 
 
 class Shapes(NamedTuple):
@@ -41,6 +42,13 @@ class Shapes(NamedTuple):
     def of(self, boxes: Boxes) -> "Shapes":
         """(functions, 1, 1, boxes)"""
         return Shapes(*(field[:, None, None, boxes.owner] for field in self))
+
+
+def _is_even(loss: Loss) -> bool:
+    """Whether L(−p, −y) = L(p, y) is known."""
+    if isinstance(loss, Raised):
+        return _is_even(loss.base)
+    return loss.task == "classification" or is_built_in(loss)
 
 
 class Planar(Synthetic):
@@ -146,8 +154,7 @@ class Planar(Synthetic):
 
     def _sides(self, loss: Loss) -> tuple[float, ...]:
         """The signs of u that must be visited: one, where turning x into −x changes nothing."""
-        even = loss.task == "classification" or is_built_in(loss)
-        return (1.0,) if even and not self.intercept else (1.0, -1.0)
+        return (1.0,) if _is_even(loss) and not self.intercept else (1.0, -1.0)
 
     def _pointwise(self, loss: Loss, shapes: Shapes, u: Array, v: Array) -> Array:
         """The excess at (u, v), averaged over the signs of both."""
@@ -269,12 +276,25 @@ class Planar(Synthetic):
     def unlearnable(self, loss: Loss) -> float:
         return self.noise_variance
 
+    def ridgeless_note(self, n: int) -> str:
+        """The least eigenvalue of XᵀX is under t with a chance like t^((|n − d| + 1)/2), and noise is divided
+        by it. So the risk has a mean only if |n − d| > 1, and a variance only if |n − d| > 3."""
+        apart = min(abs(points - self.space_dimension) for points in (n, n - 1))  # of the fit and its folds
+        stays_off_zero = self.coordinate.atom or (self.margin and self.space_dimension == 1)
+        if not self.noise or stays_off_zero or apart > 3:
+            return ""
+        lacking = "mean" if apart <= 1 else "variance"
+        return f"with no ridge and n this near the dimension, a risk or the LOO error has no finite {lacking}"
+
     def optimum(self, loss: Loss, lam: float) -> Optimum:
         if is_quadratic(loss):
             return self.modes.optimum(lam, self.noise_variance)
 
+        has_offset = self.intercept and not _is_even(loss)  # or by symmetry the best intercept is 0
+
         def weights(steps: Array) -> Array:
-            return self._with_constant(self.shrunk(loss.task, lam, steps)[None], steps[2:])[0]
+            offset = steps[2:] if has_offset else np.zeros(1)
+            return self._with_constant(self.shrunk(loss.task, lam, steps)[None], offset)[0]
 
         def excess(w: Array, under: Loss) -> float:
             penalty = lam / 2 * float(w @ w)
@@ -285,9 +305,11 @@ class Planar(Synthetic):
             return math.log(max(excess(w, loss) + lam / 2 * float(w @ w) + floor, math.ulp(0)))
 
         floor = self.facts(loss).reference_risk - self.least_risk(loss) + self.rounding(loss)
-        simplex = np.eye(3 + self.intercept, 2 + self.intercept, -1)
-        options = {"initial_simplex": simplex, "xatol": math.inf, "fatol": FINE / 10}
-        best = weights(minimize(objective, simplex[0], method="Nelder-Mead", options=options).x)
+        steps, simplex = np.zeros(2 + has_offset), np.eye(3 + has_offset, 2 + has_offset, -1)
+        for size in _SIMPLICES:
+            options = {"initial_simplex": steps + size * simplex, "xatol": math.inf, "fatol": FINE / 10}
+            steps = minimize(objective, steps, method="Nelder-Mead", options=options).x
+        best = weights(steps)
         return Optimum(
             float(best @ best), lambda under: self.facts(under).reference_risk + excess(best, under)
         )
