@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 import oneout
+from oneout.experiment.quantities import QUANTITIES, own_quantity
+from oneout.experiment.training import TrainingSet
+from oneout.measure import Request, measure
+from oneout.study import load_study
 
 MINE = """
 import sys
@@ -176,3 +180,28 @@ def test_a_hard_margin_study_that_also_lists_squared_completes(run, capsys):
     summary = run(problem, {"loss": ["hinge", "squared"], "c_n": ["inf", "n"], "n": 40}, draws=2)
     assert summary.draws_done.sum() == summary.draws_asked.sum() == 6
     assert "study of its own" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("axis", ["c_n", "radius"])
+def test_what_a_quantity_writes_into_its_fit_or_gram_matrix_reaches_no_other(axis):
+    def scribble(draw):
+        for values in (draw.gram, *vars(draw.fit).values()):
+            if isinstance(values, np.ndarray):
+                values += 1
+        return draw.risk
+
+    def read(draw):
+        return draw.gram.sum() + draw.fit.predictions.sum() + draw.predict(draw.x).sum()
+
+    grid = {"loss": "squared", axis: 2, "n": 9}
+    study = load_study({"seed": 1, "draws": 1, "problem": {"name": "linear"}, "grid": grid})
+    cell = study.cell(*study.samples, *study.machines)
+    readers = QUANTITIES | {"read": own_quantity("read", read)}
+    clean, after = (
+        next(
+            measure([TrainingSet.drawn(cell.problem, 1, 9, 0)], [Request(cell, first | readers, {})])
+        ).columns
+        for first in ({}, {"scribble": own_quantity("scribble", scribble)})
+    )
+    assert np.isfinite(clean["read"]) and after.pop("scribble") == clean["risk"]
+    np.testing.assert_equal(after, clean)

@@ -1,7 +1,7 @@
 """One sample with its fit: what a quantity sees, and what `replay` returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -101,3 +101,23 @@ class Draw:
             raise Refused("refit needs a flat list of at least one row.")
         scale = self.cell.estimator.scale_on(len(chosen), self.cell)
         return Draw(replace(self.cell, n=len(chosen), scale=scale), self.training.take(chosen))
+
+
+@dataclass(eq=False, repr=False)
+class Lent(Draw):
+    """A draw as one of the user's quantities gets it. What that writes into `fit` or `gram` stays its own."""
+
+    original: Draw = field(kw_only=True)
+
+    @cached_property
+    def fit(self) -> Any:
+        fit = self.original.fit
+        values = {each.name: getattr(fit, each.name) for each in fields(fit)}
+        return replace(fit, **{name: v.copy() for name, v in values.items() if isinstance(v, np.ndarray)})
+
+    @cached_property
+    def risk(self) -> float:
+        return self.original.risk
+
+    def predict(self, x: ArrayLike) -> Array:
+        return self.original.predict(x)

@@ -11,7 +11,7 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.errors import PLUGIN_FAULTS, describe
 from oneout.experiment.cell import Cell
-from oneout.experiment.draw import Draw
+from oneout.experiment.draw import Draw, Lent
 from oneout.experiment.fits import Fits, FoldedFits
 from oneout.experiment.risks import reference_errors
 from oneout.problems.noise import is_quadratic
@@ -158,7 +158,10 @@ def k_fold(folds: int | Literal["n"]) -> Quantity:
 
 
 def own_quantity(name: str, function: Callable[[Draw], Any]) -> Quantity:
-    return Quantity(name, name, of_each_draw(function))
+    def on_a_copy(draw: Draw) -> Any:
+        return function(Lent(draw.cell, draw.training, original=draw))
+
+    return Quantity(name, name, of_each_draw(on_a_copy))
 
 
 def described(name: str) -> Quantity:
