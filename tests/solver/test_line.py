@@ -98,6 +98,15 @@ def test_newton_steps_and_responses_agree_with_the_whole_matrix(name):
     np.testing.assert_allclose(gram.times(v), v @ matrix, atol=1e-11)
 
 
+@pytest.mark.parametrize("name", ["matern", "spline 2", "spline 3"])
+def test_a_response_beside_stiff_points_has_no_diagonal_entry_too_small(name):
+    curvature = np.where(np.arange(len(X)) % 3 == 1, 1e9, 0.0)
+    matrix, response = exact.gram(name, X), on_the_line(name).response(curvature)
+    s = matrix * (mp.eye(len(X)) + mp.diag(curvature) * matrix) ** -1
+    shares = np.array([float(s[i, i]) for i in range(len(X))]) / response.diagonal
+    assert np.all(shares <= 1 + 1e-14) and np.all(shares >= 1 - response.diagonal_doubt - 1e-14)
+
+
 @pytest.mark.parametrize("kernel", [PeriodicSpline(3), Matern(0.1)], ids=str)
 def test_a_hundred_thousand_folds_are_certified_and_match_a_refit(kernel):
     rng, n = np.random.default_rng(5), 100_000

@@ -65,6 +65,7 @@ class Gram:
 
     diagonal: Array
     precision = ROUNDING  # entry (i, j) is good to precision·√(K_i K_j)
+    diagonal_doubt = 0.0  # beyond `precision`, the share of itself by which a diagonal entry may be too large
     truncation = 0.0  # the part of `precision` that is left out on purpose, and is not rounding
     second_best = False  # whether the whole matrix may certify what this form cannot
 

@@ -115,9 +115,21 @@ def _by_rows(function: Callable[[Array], Array], a: Array) -> Array:
 class _Response(Gram):
     def __init__(self, gram: Semiseparable, factor: sweeps.Factor) -> None:
         self.line, self.order, self.factor, self.precision = gram.line, gram.order, factor, gram.precision
-        diagonal = np.empty(len(gram))
-        sweeps.inverse_diagonal(self.line, factor, 0.0, False, diagonal)
-        self.diagonal = self.order.to_sites(np.maximum(diagonal, 0))
+        # Next to stiff points S_ii cancels, and certificates need it not to be too small.
+        self.diagonal = self._diagonal(-1.0)
+
+    def _diagonal(self, side: float) -> Array:
+        """S_ii, with all rounding directed up for side = −1 and down for side = 1 (Lemma 8.2)."""
+        factor, out = factor_of(self.line, self.factor.curvature, side), np.empty(len(self.factor.keeps))
+        sweeps.inverse_diagonal(self.line, factor, side, False, out)
+        return self.order.to_sites(np.maximum(out, 0))
+
+    @cached_property
+    def diagonal_doubt(self) -> float:  # type: ignore[override]
+        try:
+            return float(np.max(1 - self._diagonal(1.0) / self.diagonal))
+        except np.linalg.LinAlgError:
+            return 1.0
 
     def times(self, a: Array) -> Array:
         return _by_rows(self._times, a)
