@@ -21,6 +21,7 @@ WHOLE = 1024  # up to this many points, the active set works on all at once
 FEW = 512  # undecided points, among which pivots are cheaper than more Newton steps on all
 MOST_ROWS = 5000  # of a block of G: with its tableau and their temporaries it takes about 1 GB
 LAST_RESORT = 10_000  # a sample up to this size is taken whole, at 3 GB, before it is refused
+LONGEST_SUM = 512  # terms for which Lemma 1.2 is taken on trust
 MOST_ROUNDS = 30  # of widening the subset; each may double it
 TOLERATED = 2.0  # roundings by which a point outside the subset may miss its staircase
 
@@ -97,7 +98,11 @@ class Fitter:
         return FreeSpan(np.empty(0, np.intp), np.empty((0, 0)), np.empty((0, self.rank)))
 
     def weights(self, a: Array) -> Array:
-        return np.empty(0) if self.features is None else a @ self.features
+        """Φᵀ·a"""
+        if self.features is None:
+            return np.empty(0)
+        runs = np.array([a[run] @ self.features[run] for run in panels(len(a), 1, LONGEST_SUM)])
+        return np.array([math.fsum(column) for column in runs.T])
 
     def from_scratch(self) -> Solved:
         gram = self.gram
@@ -106,7 +111,11 @@ class Fitter:
             self.lines, rows, self.rank, gram.root, gram.truncation
         )
         fit, span = Candidate(self.lines, gram.root, a, p, rounding), FreeSpan(free, triangle, basis)
-        return Solved(fit, weights, drift, free, span, Nearness(distance, budget))
+        solved = Solved(fit, weights, drift, free, span, Nearness(distance, budget))
+        if len(gram) <= LONGEST_SUM or self.rank:
+            return solved
+        values, errors = gram.accurate_times(a)
+        return solved if np.all(np.abs(values - p) + errors <= rounding) else self.refined(solved)
 
     def drift(self, a: Array, weights: Array) -> float:
         if not self.rank:

@@ -65,7 +65,7 @@ class Pivoting(Method):
         if fitter.whole:
             return fitter.from_scratch()
         start = smoothed_fit(fitter.gram, fitter.lines, FEW)
-        undecided = np.count_nonzero(start.undecided)
+        undecided = int(np.count_nonzero(start.undecided))
         if fitter.rank:
             too_many = undecided > max(WHOLE, TIES_PER_FREE * fitter.rank)
         else:
