@@ -15,13 +15,12 @@ from oneout.solver.kinks.smoothing import Smoothed
 from oneout.solver.kinks.span import FreeSpan
 from oneout.solver.kinks.whole import fit_whole
 from oneout.solver.linalg import CACHED_PANEL, panels
-from oneout.solver.precision import ROUNDING
+from oneout.solver.precision import LONG_SUM, ROUNDING
 
 WHOLE = 1024  # up to this many points, the active set works on all at once
 FEW = 512  # undecided points, among which pivots are cheaper than more Newton steps on all
 MOST_ROWS = 5000  # of a block of G: with its tableau and their temporaries it takes about 1 GB
 LAST_RESORT = 10_000  # a sample up to this size is taken whole, at 3 GB, before it is refused
-LONGEST_SUM = 512  # terms for which Lemma 1.2 is taken on trust
 MOST_ROUNDS = 30  # of widening the subset; each may double it
 TOLERATED = 2.0  # roundings by which a point outside the subset may miss its staircase
 
@@ -64,20 +63,13 @@ class Fitter:
         """The same fit with a span, and as accurate as this Gram matrix allows."""
         if self.rank and solved.span is not None:
             return solved
-        if solved.span is not None:
-            near = nearest(
-                self.lines.slack(solved.fit.p), len(self.gram) if self.whole else FEW + 2 * len(solved.free)
-            )
-            return self._by_subsets(
-                solved.fit.a.clip(self.lines.low, self.lines.high),
-                solved.weights,
-                solved.span,
-                np.union1d(solved.free, near),
-            )
-        tied = solved.free[:: len(solved.free) // FEW + 1]
-        return self._by_subsets(
-            solved.fit.a.clip(self.lines.low, self.lines.high), solved.weights, self._no_span(), tied
-        )
+        a = solved.fit.a.clip(self.lines.low, self.lines.high)
+        if solved.span is None:
+            some_ties = solved.free[:: len(solved.free) // FEW + 1]
+            return self._by_subsets(a, solved.weights, self._no_span(), some_ties)
+        count = len(a) if self.whole else FEW + 2 * len(solved.free)
+        near = np.union1d(solved.free, nearest(self.lines.slack(solved.fit.p), count))
+        return self._by_subsets(a, solved.weights, solved.span, near)
 
     def without(self, k: int, shrink: float) -> "Fitter":
         """For the fold in which point k keeps this share of its weight."""
@@ -101,10 +93,11 @@ class Fitter:
         """Φᵀ·a"""
         if self.features is None:
             return np.empty(0)
-        runs = np.array([a[run] @ self.features[run] for run in panels(len(a), 1, LONGEST_SUM)])
+        runs = np.array([a[run] @ self.features[run] for run in panels(len(a), 1, LONG_SUM)])
         return np.array([math.fsum(column) for column in runs.T])
 
     def from_scratch(self) -> Solved:
+        """On all points at once. A long sum in its predictions is checked by a compensated one."""
         gram = self.gram
         rows = gram.as_matrix(len(gram)) if self.features is None else np.ascontiguousarray(self.features)
         a, p, rounding, weights, free, triangle, basis, drift, distance, budget = fit_whole(
@@ -112,17 +105,19 @@ class Fitter:
         )
         fit, span = Candidate(self.lines, gram.root, a, p, rounding), FreeSpan(free, triangle, basis)
         solved = Solved(fit, weights, drift, free, span, Nearness(distance, budget))
-        if len(gram) <= LONGEST_SUM or self.rank:
+        if len(gram) <= LONG_SUM or self.rank:
             return solved
         values, errors = gram.accurate_times(a)
         return solved if np.all(np.abs(values - p) + errors <= rounding) else self.refined(solved)
 
     def drift(self, a: Array, weights: Array) -> float:
+        """A bound on ‖weights − Φᵀ·a‖."""
         if not self.rank:
             return 0.0
         return float(np.linalg.norm(weights - self.weights(a)) + ROUNDING * np.abs(a) @ self.gram.root)
 
     def evaluated(self, a: Array, weights: Array) -> Candidate:
+        """With its predictions on all points, from the weights if there are features."""
         gram = self.gram
         if self.features is None:
             p, rounding = gram.accurate_times(a)
@@ -171,11 +166,8 @@ def nearest(distances: Array, count: int) -> Indices:
 def _optimised(problem: Subproblem, iterate: Iterate, start: FreeSpan) -> FreeSpan:
     size, rank = len(start.free), len(iterate.move)
     capacity = min(len(iterate.a), rank or len(iterate.a))
-    free, triangle, basis = (
-        np.empty(capacity, np.intp),
-        np.empty((capacity, capacity)),
-        np.empty((capacity, rank)),
-    )
+    free, triangle = np.empty(capacity, np.intp), np.empty((capacity, capacity))
+    basis = np.empty((capacity, rank))
     if size:
         free[:size], triangle[:size, :size], basis[:size] = start
     size = optimise(problem, iterate, FreeSpan(free, triangle, basis), size)

@@ -15,7 +15,7 @@ from oneout.solver.compiled import compiled, inner, scalar
 from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
-from oneout.solver.kinks.polyline import Polylines, kink, plateau
+from oneout.solver.kinks.polyline import Polylines, kink, plateau, scale_box
 from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -109,11 +109,8 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
             lines, i, fit.a[i], fit.p[i], fit.rounding[i], i < first_free
         )
     x, lower, upper = np.empty(count), first_lower.copy(), first_upper.copy()
-    pivots, points, signs = (
-        np.empty((BREAKPOINTS, count)),
-        np.empty(BREAKPOINTS, np.intp),
-        np.empty(BREAKPOINTS),
-    )
+    pivots = np.empty((BREAKPOINTS, count))  # the column of each sweep, as it was just before
+    points, signs = np.empty(BREAKPOINTS, np.intp), np.empty(BREAKPOINTS)
     for fold, row in enumerate(batch.row):
         b, free, rate, lebesgue = a[fold], paths.free[fold], paths.rates[fold], paths.lebesgue[fold]
         assign(lebesgue, tableau.lebesgue)
@@ -122,12 +119,8 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         assign(rate, columns[row])
         for i in range(count):
             free[i] = i < first_free
-        k, left, inverse_norm, sweeps = (
-            row if batch.members else -1,
-            batch.outside[fold],
-            tableau.inverse_norm,
-            0,
-        )
+        k, left = row if batch.members else -1, batch.outside[fold]  # what is left of the change in a_k
+        inverse_norm, sweeps = tableau.inverse_norm, 0
         if k >= 0:
             b[k] = min(max(b[k], batch.shrink[fold] * lines.low[k]), batch.shrink[fold] * lines.high[k])
             left, lower[k], upper[k] = b[k] - fit.a[k], -math.inf, math.inf
@@ -156,10 +149,8 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
                 at = kink(lines, j, -(lower[j] + upper[j]) / 2, True).position
                 b[j] = -(upper[j] if rising else lower[j])
             else:  # `at` only tells which of two kinks is met
-                at, inverse_norm = (
-                    lines.y[j] + (-1.0 if b[j] == 0 and not rising else 1.0),
-                    inverse_norm + growth,
-                )
+                at = lines.y[j] + (-1.0 if b[j] == 0 and not rising else 1.0)
+                inverse_norm += growth
             free[j] = not free[j]
             x[j], lower[j], upper[j] = _limits(lines, j, b[j], at, fit.rounding[j], free[j])
         for i in range(count):
@@ -182,10 +173,8 @@ def _corrected(
     for miss in free.miss:
         largest = max(largest, miss)
     misses = math.sqrt(dot(free.miss, free.miss))
-    correction, spread = (
-        misses * math.sqrt(inverse_norm / (1 - doubt)),
-        largest + misses * doubt / (1 - doubt),
-    )
+    correction = misses * math.sqrt(inverse_norm / (1 - doubt))
+    spread = largest + misses * doubt / (1 - doubt)
     shift = np.empty(len(root))
     for i in range(len(root)):
         by_norm, by_row = correction * root[i], spread * lebesgue[i]
@@ -224,10 +213,7 @@ def _certify(
         for i in range(count):
             p[i], rounding[i] = fit.p[i] + move[i], fit.rounding[i] + noise * root[i]
         if batch.members:
-            lines.low[k], lines.high[k] = (
-                batch.shrink[fold] * lines.low[k],
-                batch.shrink[fold] * lines.high[k],
-            )
+            scale_box(lines, fit.lines, k, batch.shrink[fold])
         candidate = Candidate(lines, root, out.a[fold], p, rounding)
         free = bounds.free_points(candidate, points[:size])
         norm_squared = dot(change, move) + outside * own_move + noise * total
@@ -249,7 +235,7 @@ def _certify(
                 for way in (sharp, plain):
                     error = min(error, own_row.error(patch, candidate, patch.drift, free, parts, way))
         if batch.members:
-            lines.low[k], lines.high[k] = fit.lines.low[k], fit.lines.high[k]
+            scale_box(lines, fit.lines, k, 1.0)
         out.predictions[fold], out.errors[fold] = batch.p[fold] + own_move, error + own_rounding
         out.distances[fold], out.escaped[fold] = distance, moved > screen.radius
 

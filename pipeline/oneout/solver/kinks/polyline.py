@@ -76,3 +76,9 @@ def plateau(lines: Polylines, i: int, a: float) -> tuple[float, float]:
     y, low, high, epsilon = lines.y[i], lines.low[i], lines.high[i], lines.epsilon
     below, above = y - epsilon if a >= 0 else y + epsilon, y + epsilon if a <= 0 else y - epsilon
     return below if a < high else -math.inf, above if a > low else math.inf
+
+
+@scalar
+def scale_box(lines: Polylines, whole: Polylines, i: int, share: float) -> None:
+    """Give point i this share of the weight that it has in `whole`."""
+    lines.low[i], lines.high[i] = share * whole.low[i], share * whole.high[i]

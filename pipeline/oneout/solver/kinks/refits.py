@@ -11,7 +11,7 @@ from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.active_set import Iterate, Subproblem, optimise
 from oneout.solver.kinks.bounds import Candidate
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
-from oneout.solver.kinks.polyline import Polylines
+from oneout.solver.kinks.polyline import Polylines, scale_box
 from oneout.solver.kinks.span import FreeSpan, backward, copy, project, remove
 from oneout.solver.precision import ROUNDING
 from oneout.solver.vectors import add_scaled, assign, dot
@@ -73,10 +73,7 @@ def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Ar
         assign(a, fit.a)
         size, own_change = copy(span, start), outside
         if batch.members:
-            lines.low[k], lines.high[k] = (
-                batch.shrink[fold] * lines.low[k],
-                batch.shrink[fold] * lines.high[k],
-            )
+            scale_box(lines, fit.lines, k, batch.shrink[fold])
             a[k] = min(max(a[k], lines.low[k]), lines.high[k])
             own_change = a[k] - fit.a[k]
             if k < size and own_change != 0:
@@ -88,6 +85,7 @@ def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Ar
             problem.rounding[i] = fit.rounding[i] + ROUNDING * abs(outside * row[i])
         size = optimise(problem, Iterate(a, move, p, rounding), span, size)
 
+        # How far it has moved from the full fit, and the rounding of that: noise·√K(x, x) at each point.
         total = abs(outside) * own_root
         for i in range(count):
             change[i] = a[i] - fit.a[i]
@@ -101,11 +99,8 @@ def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Ar
                     add_scaled(unsummed, -change[i], rows[i])
             drift = patch.drift + math.sqrt(dot(unsummed, unsummed)) + ROUNDING * total
         else:
-            own_move, noise, drift = (
-                dot(change, row) + outside * own_root**2,
-                patch.precision * total,
-                patch.drift,
-            )
+            own_move = dot(change, row) + outside * own_root**2
+            noise, drift = patch.precision * total, patch.drift
             norm_squared = outside * own_move + noise * total
             for i in range(count):
                 norm_squared += change[i] * (p[i] - fit.p[i]) + abs(change[i]) * rounding[i]
@@ -120,5 +115,5 @@ def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Ar
         out.predictions[fold] = p[k] if batch.members else batch.p[fold] + own_move
         out.errors[fold], out.escaped[fold] = error + own_rounding, moved > screen.radius
         if batch.members:
-            lines.low[k], lines.high[k] = fit.lines.low[k], fit.lines.high[k]
+            scale_box(lines, fit.lines, k, 1.0)
     return out

@@ -9,10 +9,11 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array, Indices
+from oneout.arrays import Array, Indices, Mask
 from oneout.solver.design import Design
 from oneout.solver.kinks.ellipsoid import Ellipsoid
 from oneout.solver.kinks.fitting import FEW, MOST_ROWS, WHOLE, Fitter, Solved
@@ -27,13 +28,23 @@ from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.precision import ROUNDING, TOLERANCE, tolerance
 from oneout.solver.training import Training
 
-SMALLEST_PATCH = 128
+SMALLEST_PATCH = 128  # a fold costs about as much on fewer points
 PATCH_PER_FREE = 8  # a fold moves a few points across for each free one
 WIDENING = 3  # of one patch over the last
-FEW_FEATURES = 64  # up to this many, or as many as there are points, they are used in place of G
-MOST_FREE = 600  # more points on a kink are better served by windows than by one patch
+FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points
+MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
+MOST_FREE_SHARE = 0.04  # unless they are under this share of all, for a window's fold costs O(n)
 TIED = 1e-10  # a point this near a kink ties, as far as any fold is concerned
-TIES_PER_FREE, FEWEST_TIES = 3, 32  # with fewer, pivots through the ties cost less than a second fit
+TIES_PER_FREE = 3  # with fewer, the others have too little room to take over a fold's load
+TIED_WORK = 1200  # ties × features, below which pivots through the ties cost less than a second fit
+
+
+class CertifiedFit(NamedTuple):
+    """The arrays have one entry for each group."""
+
+    solved: Solved
+    errors: Array  # a bound for each prediction
+    moves: Mask  # whether its fold needs work. If a = 0, the full fit's certificate is the fold's.
 
 
 class Pivoting(Method):
@@ -56,7 +67,7 @@ class Pivoting(Method):
         """A few explicit features serve better than their Gram matrix, which squares the condition."""
         if design.featured is None or (features := design.featured.gram.as_features()) is None:
             return design
-        return design.featured if features.shape[1] <= max(FEW_FEATURES, len(features)) else design
+        return design.featured if features.shape[1] <= FEW_FEATURES else design
 
     @cached_property
     def first(self) -> Solved:
@@ -69,7 +80,8 @@ class Pivoting(Method):
         if fitter.rank:
             too_many = undecided > max(WHOLE, TIES_PER_FREE * fitter.rank)
         else:
-            too_many = undecided > MOST_ROWS or (undecided > MOST_FREE and self._ties.levers is not None)
+            crowded = undecided > max(MOST_FREE, MOST_FREE_SHARE * len(start.a))
+            too_many = undecided > MOST_ROWS or (crowded and self._ties.levers is not None)
         return self._ties.solve(start) if too_many else fitter.from_smoothed(start)
 
     @cached_property
@@ -84,28 +96,30 @@ class Pivoting(Method):
         return self.fitter.refined(self.first)
 
     @cached_property
-    def certified(self) -> tuple[Solved, Array]:
-        """The full fit, and a bound on the error of each of its predictions."""
+    def certified(self) -> CertifiedFit:
         solved = self.first
         if (errors := solved.errors()).max() <= TOLERANCE:
-            return solved, errors
+            return CertifiedFit(solved, errors, solved.fit.a != 0)
         if solved.span is not None:
             solved, errors = self.refined, self.refined.errors()
         allowed = tolerance(solved.fit.p)
         if errors.max() > allowed and solved.bound.distance < math.inf:
             with suppress(np.linalg.LinAlgError):
                 errors = np.fmin(errors, Ellipsoid(solved, self.fitter.gram).errors())
+        moves = solved.fit.a != 0
         if errors.max() > allowed and not _has_better_form(self.design):
-            # The rest are certified as folds that drop nothing.
+            # The rest are certified as folds that drop nothing, perhaps through other coefficients.
             solved, old = self._base(solved), solved.fit.p
-            ledger = Ledger(solved.fit.p, errors + np.abs(solved.fit.p - old), np.ones(len(old)))
+            lines, _, a, p, _ = solved.fit
+            ledger = Ledger(p, errors + np.abs(p - old), np.ones(len(p)))
             self._solve(solved, ledger)
-            errors = ledger.errors + np.abs(ledger.predictions - solved.fit.p)
+            errors = ledger.errors + np.abs(ledger.predictions - p)
+            moves = (a != 0) | (lines.slack(p) <= errors)
         require(errors.max(), allowed, "The full fit")
-        return solved, errors
+        return CertifiedFit(solved, errors, moves)
 
     def fit(self) -> FullFit:
-        solved, groups = self.certified[0], self.groups
+        solved, groups = self.certified.solved, self.groups
         a, p, weights = solved.fit.a, solved.fit.p, solved.weights
         norm_squared = float(weights @ weights) if len(weights) else max(float(a @ p), 0.0)
         alpha, explicit = groups.spread(a / groups.counts), self.design is self.training.design.featured
@@ -113,17 +127,18 @@ class Pivoting(Method):
         return FullFit(alpha, groups.spread(p), norm_squared, distance, primal=primal)
 
     def folds(self, points: Indices) -> Folds:
-        groups, (solved, errors) = self.groups, self.certified
+        groups, (solved, errors, moves) = self.groups, self.certified
         chosen = groups.member[points] if groups.merged else points
         a, last, tied = solved.fit.a, groups.member[-1], self._tied(solved)
-        # Where a = 0, the full fit solves the fold, and its certificate is the fold's.
-        if traced := tied is None and self._is_one_patch(solved) and len(points) == len(groups.member):
+        predictions, errors = solved.fit.p, np.where(moves, math.inf, errors)
+        last_a = None if a[last] else a
+        if traced := tied is None and self._is_one_patch(solved):
             predictions, fold_errors, last_a = self._trace_all(solved, last)
             errors = np.where(a, fold_errors, errors)
-        else:
-            predictions, errors, last_a = solved.fit.p, errors.copy(), None if a[last] else a
-            errors[chosen[a[chosen] != 0]] = math.inf
         if last_a is None or not errors.max() <= TOLERANCE:
+            unwanted = np.ones(len(a), bool)
+            unwanted[chosen] = unwanted[last] = False
+            errors[unwanted] = 0
             ledger = Ledger(predictions, errors, 1 - 1 / groups.counts, last, last_a)
             if len(ledger.open) and tied is not None:
                 with suppress(np.linalg.LinAlgError):
@@ -131,9 +146,8 @@ class Pivoting(Method):
             if len(ledger.open):
                 self._solve(self._base(solved), ledger, traced)
             predictions, errors, last_a = ledger.predictions, ledger.errors, ledger.last_a
-        return Folds(
-            predictions[chosen], errors[chosen], None if last_a is None else groups.without_last(last_a)
-        )
+        last_alpha = None if last_a is None else groups.without_last(last_a)
+        return Folds(predictions[chosen], errors[chosen], last_alpha)
 
     def _is_one_patch(self, solved: Solved) -> bool:
         return self.fitter.whole and next(self._sizes(solved)) == len(self.groups.y)
@@ -150,10 +164,10 @@ class Pivoting(Method):
         """The fit whose tied points all have room, if many tie."""
         if solved.span is None:
             return solved
-        if not self.fitter.rank or len(solved.fit.p) <= FEWEST_TIES:
+        if self.fitter.rank * len(solved.fit.p) <= TIED_WORK:
             return None
         ties = np.count_nonzero(solved.fit.lines.slack(solved.fit.p) < TIED)
-        if ties <= TIES_PER_FREE * len(solved.free) + FEWEST_TIES:
+        if ties <= TIES_PER_FREE * len(solved.free) or ties * self.fitter.rank <= TIED_WORK:
             return None
         return self._ties.solve(smoothed_fit(self.fitter.gram, self.fitter.lines, 0))
 
@@ -169,10 +183,13 @@ class Pivoting(Method):
 
     def _solve(self, solved: Solved, ledger: Ledger, traced: bool = False) -> None:
         """Work on the open folds. `traced` says that the tableau has had its try."""
-        if solved.span is None:
+        if solved.span is not None:
+            self._solve_on_patches(solved, ledger, traced)
+        if len(ledger.open) and not self.fitter.whole and self._ties.levers is not None:
             with suppress(np.linalg.LinAlgError):
                 Windows(self._ties, solved, self._positions()).solve(ledger)
-            return
+
+    def _solve_on_patches(self, solved: Solved, ledger: Ledger, traced: bool) -> None:
         for size in self._sizes(solved):
             with suppress(np.linalg.LinAlgError):
                 folds, patch = ledger.open, None
