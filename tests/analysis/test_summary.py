@@ -12,10 +12,13 @@ import oneout
 from oneout.analysis import draws as draws_module
 from oneout.analysis import summary as summary_module
 from oneout.analysis.causes import cause
+from oneout.analysis.reduction import StoredCell
 from oneout.analysis.status import status
 from oneout.analysis.summary import summarise
 from oneout.analysis.verdicts import NEEDS_PLUGIN
+from oneout.facts import Claim
 from oneout.store import RunFolder, shelf
+from oneout.store.packing import pack_all
 from oneout.store.parts import Block
 from oneout.store.summary import archive_summary
 from oneout.sweep.merge import merge
@@ -152,3 +155,34 @@ def test_one_cause_is_one_reason(folder, tmp_path):
 )
 def test_causes(one, other, same):
     assert (cause(one) == cause(other)) == same
+
+
+def test_every_dimension_has_a_title(folder):
+    layout = folder.layout()
+    slots = [slot._replace(position=(*slot.position, 0)) for slot in layout.slots]
+    summary, _ = summarise(folder, replace(layout, axes=[*layout.axes, ("count", [4])], slots=slots))
+    assert all(summary[dim].attrs["long_name"] for dim in summary.dims)
+
+
+def test_a_mean_over_fewer_draws_than_are_done_says_so(folder, tmp_path):
+    folder = RunFolder(shutil.copytree(folder.path, tmp_path / "copy"))
+    layout = folder.layout()
+    (stored,) = folder.shelves(layout)
+    columns = stored.columns(cell := stored.cells[0])
+    values = np.array([[np.nan if name == "excess_risk" else each[0]] for name, each in columns.items()])
+    with folder.writing():
+        folder.add(stored.sample, Block((cell,), tuple(columns), np.array([30]), values[None], {}), {})
+    summary, _ = summarise(folder, replace(layout, draws={stored.sample: 31}))
+    noted = summary["note"].astype(str).str.contains("no excess_risk on some draws")
+    assert noted.sum() == 1 and (noted == (summary["draws_done"] == 31)).all()
+
+
+def test_a_reader_meets_a_new_bound_while_it_follows_a_pack(folder, tmp_path):
+    folder = RunFolder(shutil.copytree(folder.path, tmp_path / "copy"))
+    layout = replace(folder.layout(), bounds=[("new", "new")])
+    (reader,) = folder.shelves(layout)
+    claim = Claim(left="loo_error", right="new:right", columns=("new:right",))
+    with folder.writing():
+        folder.add(reader.sample, {cell: {"new": claim.stored()} for cell in reader.cells}, {})
+        pack_all(folder)
+    assert dict(StoredCell(reader, reader.cells[0], {}).entries())["bound_verdict"] == ["inconclusive"]

@@ -119,3 +119,10 @@ def test_a_part_that_was_copied_without_its_files_is_not_counted(old):
     for file in max(parts(old)).iterdir():
         file.unlink()
     assert oneout.open_summary(old)["draws_done"].sum() == draws(old)["loo_error"].count() < 32
+
+
+def test_a_part_that_is_a_broken_link_is_damage(old):
+    lost = fits([part := max(parts(old))]).total()
+    shutil.rmtree(part)
+    part.symlink_to(old / "nowhere")
+    assert tally(old) == (32 - lost, 0, lost)

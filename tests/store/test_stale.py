@@ -3,6 +3,7 @@
 import shutil
 import warnings
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -192,3 +193,22 @@ def test_the_manual_lists_every_correction():
         for each in corrections.CORRECTIONS
     ]
     assert [row for row in rows if row not in page] == []
+
+
+def test_the_warning_on_a_shard_asks_for_its_share_alone(old, correct):
+    correct(columns=("risk",))
+    with old.writing():
+        old.adopt(replace(old.layout(), shard=(1, 2)), [])
+    with pytest.warns(UserWarning, match="--shard 1/2$"):
+        oneout.open_summary(old.path)
+
+
+def test_a_stale_constant_warns_whoever_asks_for_the_sides(old, correct):
+    correct(facts=("svm_oracle",))
+    layout = old.layout()
+    with old.writing():  # without the user's bound, whose draws are stale with any constant
+        old.adopt(replace(layout, bounds=[each for each in layout.bounds if each[1] != DOUBLED]), [])
+    with warnings.catch_warnings(action="error"):
+        oneout.open_draws(old.path)
+    with pytest.warns(UserWarning, match="holds stale values"):
+        oneout.open_draws(old.path, bounds=True)

@@ -151,3 +151,33 @@ def test_the_polynomial_kernel_takes_a_degree():
 def test_a_bad_value_at_any_n_is_refused(problem, message):
     with pytest.raises(oneout.Refused, match=re.escape(message)):
         load({"name": "cube"} | problem)
+
+
+OPEN_ENDED = """
+class Line:
+    def __init__(self, **anything): ...
+    def kernel(self, a, b): return a @ b.T
+    def sample(self, n, streams): return streams.inputs.random(n), streams.noise.random(n)
+"""
+
+
+@pytest.mark.parametrize("key", ["source_exponent", "traits", "self_check"])
+def test_a_parameter_that_the_first_release_could_sweep_still_names_a_dimension(key, run, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(OPEN_ENDED)
+    summary = run({"name": f"{plugin}:Line", key: [1, 2]}, GRID, bounds=[], draws=2)
+    assert summary["loo_error_mean"].sel({key: 2}).notnull().all()
+    assert key in oneout.fit_rates(summary, "loo_error").slope.dims
+
+
+@pytest.mark.parametrize("key", ["target_norm", "note", "draws_done"])
+def test_one_named_like_a_needed_variable_is_refused_before_any_work(key, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(OPEN_ENDED)
+    with pytest.raises(oneout.Refused, match=f"problem.{key}: .* rename it"):
+        load({"name": f"{plugin}:Line", key: [1, 2]})
+
+
+@pytest.mark.parametrize(("typed", "name"), [("Excess-Risk", "excess_risk"), ("kfold:4", "kfold_4")])
+def test_the_quantity_of_a_precision_is_spelled_like_any_other(typed, name):
+    draws = {"slope_within": 0.1, "most": 50, "quantity": typed}
+    study = load_study({"draws": draws, "quantities": "kfold:4", "problem": {"name": "atoms"}, "grid": GRID})
+    assert study.precision.quantity == name

@@ -1,7 +1,6 @@
 """Opening a run folder. None of this runs a study's plug-ins or writes to the folder."""
 
 import os
-import shlex
 import warnings
 from collections.abc import Mapping
 
@@ -9,7 +8,7 @@ import xarray as xr
 
 from oneout.analysis.draws import lazy_draws
 from oneout.analysis.outdated import with_stale_marked
-from oneout.analysis.status import status
+from oneout.analysis.status import resuming_command, status
 from oneout.analysis.summary import summarise
 from oneout.analysis.upgrade import upgraded
 from oneout.analysis.verdicts import NEEDS_PLUGIN
@@ -53,8 +52,10 @@ def refresh_summary(
 
 
 def _warn_of_stale(folder: RunFolder) -> None:
-    command = f"oneout run {shlex.quote(str(folder.study))} --out {shlex.quote(str(folder.path))}"
-    remedy = "Run its study again." if _is_summary_only(folder) else f"To compute them again: {command}"
+    if _is_summary_only(folder):
+        remedy = "Run its study again."
+    else:
+        remedy = f"To compute them again: {resuming_command(folder, folder.layout())}"
     warnings.warn(
         f"{folder.path} holds stale values, whose computation has since been corrected; the summary's `note` "
         f"says which. {remedy}",
@@ -93,6 +94,8 @@ def open_draws(dir: Folder, *, bounds: bool = False) -> xr.Dataset:
     """
     folder = RunFolder(RunFolder(dir).path.absolute())
     layout = folder.layout()
-    if any(shelf.is_old for shelf in folder.shelves(layout)) and status(folder, verify=False).total.stale:
-        _warn_of_stale(folder)
+    if any(shelf.is_old for shelf in folder.shelves(layout)):
+        found = status(folder, verify=False)
+        if found.total.stale or (bounds and found.stale_constants):
+            _warn_of_stale(folder)
     return lazy_draws(folder, layout, bounds=bounds)

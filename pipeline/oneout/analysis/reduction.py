@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+import numpy as np
+
 from oneout.analysis.causes import cause
 from oneout.analysis.moments import moments, tail_note
 from oneout.analysis.notes import gap_notes, stale_note
@@ -52,10 +54,11 @@ class StoredCell:
     def entries(self) -> Iterator[tuple[str, Any]]:
         """(variable, value)"""
         layout = self._shelf.layout
-        means = {}
+        means, counts = {}, {}
         for name, key in layout.quantity_names.items():
             finite = math.inf if described(name).nature == "bounded" else self._finite
-            means[name], se, var, var_se = moments(self._columns[key], finite)
+            means[name], se, var, var_se = moments(values := self._columns[key], finite)
+            counts[key] = len(values) - int(np.isnan(values).sum())
             yield from ((f"{name}_mean", means[name]), (f"{name}_se", se), (f"{name}_var", var))
             if name == "loo_error":
                 yield "loo_error_var_se", var_se
@@ -82,7 +85,7 @@ class StoredCell:
             stale_note(state.corrections),
             tail_note(self._finite),
             self._population.note,
-            *gap_notes(state.gaps, state.done),
+            *gap_notes(state.gaps | _unexplained(counts, state), state.done),
         ]
         yield "note", "; ".join(filter(None, notes))
 
@@ -127,6 +130,19 @@ def _lost(state: State, *columns: str | None) -> int:
     for (column, _), count in state.gaps.items():
         gaps[column] += count
     return len(state.failed) + max(gaps[column or ""] for column in columns)
+
+
+def _unexplained(counts: Mapping[str, int], state: State) -> dict[tuple[str, str], int]:
+    """Gaps with no stored reason, in quantities that some draws do have. `counts` are of those, by key.
+
+    Release 0.1 left `excess_risk` empty for a user's problem with no `population`; an extension fills it.
+    """
+    explained = {column for column, _ in state.gaps}
+    return {
+        (key, "it was not recorded there, so its mean is over the others"): state.done - count
+        for key, count in counts.items()
+        if 0 < count < state.done and key not in explained
+    }
 
 
 def _commonest(failed: Mapping[int, str]) -> str:

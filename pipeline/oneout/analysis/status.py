@@ -1,5 +1,6 @@
 """How far a run has come."""
 
+import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -56,3 +57,10 @@ def status(folder: RunFolder, *, verify: bool = True) -> Status:
                 found.reasons[reason := first.setdefault(cause_of(message), message)] += 1
                 found.examples.setdefault(reason, {"draw": draw, **place})
     return found
+
+
+def resuming_command(folder: RunFolder, layout: Layout) -> str:
+    """What computes all that is missing or stale; in a shard, of its own share."""
+    index, count = layout.shard
+    shard = ["--shard", f"{index}/{count}"] if count > 1 else []
+    return shlex.join(["oneout", "run", str(folder.study), "--out", str(folder.path), *shard])

@@ -146,6 +146,8 @@ def summarise(
         "study": layout.study,
         "contents": contents,
     }
+    for name in layout.dims:  # a plug-in's swept parameter may bear the name of a variable
+        variables.pop(name, None)
     summary = xr.Dataset(variables, coordinates(layout) | _about_bounds(layout, claims), attrs)
     return upgraded(summary), _spectrum(layout, spectra).assign_attrs(attrs, stale=int(stale))
 

@@ -79,5 +79,5 @@ def upgraded(summary: xr.Dataset) -> xr.Dataset:
                 {f"bound_{key}": (names.dims, np.array(texts, dtype=object).reshape(names.shape))}
             )
     if "bound_lhs" in summary and "bound_looseness" not in summary:
-        summary = summary.assign(bound_looseness=looseness(summary))
+        summary = summary.assign(bound_looseness=looseness(summary).variable)
     return summary

@@ -24,7 +24,7 @@ def _bytes(part: Path, name: str) -> bytes:
     except OSError as error:
         if error.errno not in GONE:
             raise
-        if part.is_dir():
+        if part.is_dir() or part.is_symlink():
             raise Damaged(f"{part.name} has lost its file {name}") from None
         raise Moved from None
 

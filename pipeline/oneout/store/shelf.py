@@ -208,7 +208,10 @@ class Shelf:
         names = list(self._needed(cell))
         if 8 * len(names) * len(self.draws) > MOST_BYTES:
             return _Unread(names, lambda name: self.values(cell, [name])[0])
-        return dict(zip(names, self.values(cell, names), strict=True))
+        values = self.values(cell, names)
+        if names != list(self._needed(cell)):  # following a pack brought in a running study's new bound
+            return self.columns(cell)
+        return dict(zip(names, values, strict=True))
 
 
 class _Unread(Mapping[str, Array]):

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,7 +18,13 @@ from oneout.study.plugins import Files
 
 Variant = tuple[int, ...]  # the position on each swept parameter's axis
 
-_RESERVED = ("loss", "s", "c_n", "radius", "n", "epsilon", "draw", "bound", "lam", "index")  # dimensions
+# A swept parameter is a dimension of the results, so it cannot be named like another, or like a variable that
+# every summary needs. This list must not grow: a variable that is added later gives way to the dimension.
+_RESERVED = re.compile(
+    "loss|s|c_n|c_value|radius|n|epsilon|draw|bound|lam|index|note|failure|draws_(asked|done|failed)"
+    "|(reference|zero|predicted_excess)_risk|regularised_excess|target_norm|space_dimension|spectral_decay"
+    "|loss_moments"
+)
 
 
 @dataclass(frozen=True)
@@ -116,8 +123,8 @@ class Family:
             values = values[0]
             if not values:
                 raise ValueError("the list is empty")
-            if key in _RESERVED:
-                raise ValueError("cannot be swept under this name; rename it")
+            if _RESERVED.fullmatch(key):
+                raise ValueError("cannot be swept under this name, which the results already use; rename it")
             self.swept.append(key)
         unique: dict[str, Choice] = {}
         for item in values:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from itertools import filterfalse, product
 from pathlib import Path
@@ -20,6 +21,7 @@ from oneout.measure import Request
 from oneout.model.losses import is_built_in
 from oneout.precision import Precision
 from oneout.problems import Problem
+from oneout.spelling import spelled
 from oneout.study import keys
 from oneout.study.family import Family
 from oneout.study.identity import Identity, identity_of
@@ -56,7 +58,9 @@ class Study:
         self.bounds, self.quantities = self._bounds.by_key, self._quantities.by_key
         names = [quantity.name for quantity in self.quantities.values()]
         if self.precision and (name := self.precision.quantity) not in names:
-            raise Invalid("draws.quantity", f"the study has no quantity {name!r}. {suggest(name, names)}")
+            if (known := spelled(name).replace(":", "_")) not in names:
+                raise Invalid("draws.quantity", f"the study has no quantity {name!r}. {suggest(name, names)}")
+            self.precision = replace(self.precision, quantity=known)
 
     def _find_precision(self) -> Precision | None:
         if not isinstance(self.top.draws, dict):
