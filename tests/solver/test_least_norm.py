@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from oneout.errors import NotCertified
-from oneout.model.kernels import Gaussian, Linear, PeriodicSpline
+from oneout.model.kernels import Gaussian, Linear, PeriodicSpline, Polynomial, WithIntercept
 from oneout.model.losses import make_loss
 from oneout.solver import Design, leave_one_out, solve
 from solver.samples import draw, fitted
@@ -63,3 +63,25 @@ def test_interpolation_that_rounding_decides_is_refused(kernel):
     x = np.array([[0.1], [0.1 + 1e-10], [0.5], [0.9]])
     (result,) = solve(Design.from_kernel(kernel, x), np.arange(4.0), SQUARED, [math.inf])
     assert isinstance(result, NotCertified) and "finite c_n" in str(result)
+
+
+@pytest.mark.parametrize("n", [40, 300])
+@pytest.mark.parametrize(
+    ("kernel", "origin", "width"),
+    [
+        (WithIntercept(Linear()), [1.7e9], [3600]),
+        (Linear(), [1.7e18, 0], [1e16, 1]),
+        (Polynomial(1.0), [1e4], [1]),
+    ],
+)
+def test_a_direction_that_is_small_only_in_these_units_is_not_dropped(kernel, origin, width, n):
+    unit, y = np.random.default_rng(0).random((n, len(origin))), np.cos(np.arange(n))
+    (result,) = solve(Design.from_kernel(kernel, origin + unit * width), y, SQUARED, [math.inf])
+    assert isinstance(result, NotCertified)
+
+
+@pytest.mark.parametrize("n", [40, 300])
+def test_a_polynomial_kernel_fits_polynomials(n):
+    x, y = np.random.default_rng(0).uniform(-1, 1, (n, 1)), np.cos(np.arange(n))
+    fit = fitted(Design.from_kernel(Polynomial(1.0), x), y, SQUARED, math.inf)
+    np.testing.assert_allclose(fit.loo_predictions, held_out(np.vander(x[:, 0], 4), y), atol=1e-8)

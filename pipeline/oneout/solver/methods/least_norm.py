@@ -13,10 +13,12 @@ from scipy.linalg import eigh, svd
 
 from oneout.arrays import Array, Indices
 from oneout.errors import NotCertified
+from oneout.model.kernels import Polynomial, WithIntercept
 from oneout.solver.design import LARGEST_RETRY, Design
+from oneout.solver.grams.factored import Factored
 from oneout.solver.linalg import panels
 from oneout.solver.methods.base import Folds, FullFit, LeastSquares
-from oneout.solver.precision import FIRST_ORDER, HOUSEHOLDER, PROJECTION, tolerance
+from oneout.solver.precision import FIRST_ORDER, HOUSEHOLDER, PROJECTION, UNDERFLOW, tolerance
 from oneout.solver.training import Training
 
 CANCELS = 0.01  # below this, 1 − leverage is taken from the projected unit vector itself
@@ -63,6 +65,30 @@ def _range_of_features(design: Design, features: Array) -> Range:
     return Range(vectors[:, kept], roots[kept] ** 2, left_out, error)
 
 
+def _range_of(design: Design) -> Range:
+    if (features := design.gram.as_features()) is not None:
+        return _range_of_features(design, features)
+    if (matrix := design.gram.as_matrix(LARGEST_RETRY)) is not None:
+        return _range_of_matrix(design, matrix)
+    raise NotCertified(f"c_n = inf takes at most {LARGEST_RETRY} distinct inputs with this kernel.")
+
+
+def _rank_in_even_units(design: Design) -> int:
+    """The rank after a change of units that cannot alter it, or 0 if the kernel is known to allow none.
+
+    A direction that is merely small in the sample's own units then shows.
+    """
+    if design.features is not None:
+        even = design.features / np.maximum(np.abs(design.features).max(axis=0), UNDERFLOW)
+        return len(_range_of(Design(Factored(even), design.site)).values)
+    kernel = design.kernel.base if isinstance(design.kernel, WithIntercept) else design.kernel
+    if not isinstance(kernel, Polynomial) or design.inputs is None:
+        return 0
+    even = (design.inputs - design.inputs.min(axis=0)) / np.maximum(np.ptp(design.inputs, axis=0), UNDERFLOW)
+    standard = Polynomial(math.sqrt(even.shape[1]), kernel.degree)
+    return len(_range_of(Design.from_kernel(standard, 2 * even - 1)).values)
+
+
 class LeastNorm(LeastSquares):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
@@ -71,16 +97,13 @@ class LeastNorm(LeastSquares):
     @cached_property
     def _range(self) -> Range:
         design = self.training.design
-        if (features := design.gram.as_features()) is not None:
-            found = _range_of_features(design, features)
-        elif (matrix := design.gram.as_matrix(LARGEST_RETRY)) is not None:
-            found = _range_of_matrix(design, matrix)
-        else:
-            raise NotCertified(f"c_n = inf takes at most {LARGEST_RETRY} distinct inputs with this kernel.")
+        found = _range_of(design)
         # A lost eigenvalue counts as 0 only if nothing better is known of it.
         lost = len(found.values) < len(design.gram)
         if lost and design.kernel and (design.kernel.full_rank or design.featured not in (None, design)):
             raise NotCertified(ADVICE)
+        if lost and _rank_in_even_units(design) > len(found.values):
+            raise NotCertified("A direction of the inputs is lost in rounding: centre and rescale them.")
         least = found.values.min(initial=math.inf)
         if found.matrix_error / least + 2 * found.feature_error / math.sqrt(least) > FIRST_ORDER:
             raise NotCertified(ADVICE)
