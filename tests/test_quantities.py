@@ -100,6 +100,7 @@ def test_the_minimiser_in_a_ball_is_refitted_at_its_radius(run, tmp_path):
     )
     half = oneout.replay(tmp_path / "run", 0).refit(range(6))
     assert np.linalg.norm(half.predict(np.eye(5))) == pytest.approx(0.3)
+    assert (oneout.tuned(tmp_path / "run", by="kfold_3").radius == 0.3).all()
     assert summary.kfold_3_mean.item() > summary.train_error_mean.item()
 
 
@@ -161,7 +162,7 @@ def test_gcv_needs_the_squared_loss(run):
         run(SPLINE, GRID | {"loss": "hinge"}, quantities="gcv")
 
 
-@pytest.mark.parametrize("n", [4, 9])
+@pytest.mark.parametrize("n", [4, 10])
 def test_no_ridge_is_least_squares_of_least_norm(run, tmp_path, n):
     problem = {"name": "linear", "dimension": 6, "labels": "sign"}
     summary = run(problem, {"loss": ["hinge", "squared"], "c_n": "inf", "n": n}, quantities="gcv")
@@ -171,6 +172,7 @@ def test_no_ridge_is_least_squares_of_least_norm(run, tmp_path, n):
     assert draw.predict(np.eye(6)) == pytest.approx(w)
     assert draw.measurements["excess_risk"] == pytest.approx(np.sum((w - np.eye(6)[0]) ** 2), rel=1e-3)
     assert draw.measurements["norm_squared"] == pytest.approx(w @ w)
+    assert ("no ridge" in summary.note.sel(loss="squared", s=2).item()) == (abs(n - 6) <= 3)
     if n > 6:
         assert draw.measurements["gcv"] == pytest.approx(draw.fit.train_error / (1 - 6 / n) ** 2)
 

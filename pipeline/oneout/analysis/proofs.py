@@ -44,6 +44,8 @@ def proof_steps(dir: Results, bound: str) -> xr.Dataset:
         advice = suggest("", others) if others else "Add an oracle bound to the study's `bounds`."
         raise Refused(f"The proof of {bound} does not pass through bounds on the LOO error. {advice}")
     summary = curves.summary
+    if "step" in summary.coords:
+        raise Refused("The study sweeps a parameter named step. Give summary.rename(step=...) instead.")
     rhs, rhs_se = summary[f"{START}_mean"], summary[f"{START}_se"]
     gap = gap_se = xr.zeros_like(rhs)
     rows, before = [{"rhs": rhs, "slack": gap, "slack_se": gap_se}], ""

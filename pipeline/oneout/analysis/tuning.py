@@ -54,13 +54,14 @@ def tuned(dir: Folder | xr.Dataset, by: str = "loo_error") -> xr.Dataset:
     )
     found = xr.apply_ufunc(
         _take,
-        draws.assign({value: scale}),
+        draws.assign(_chosen=scale),  # not yet under its name, which may be that of the dimension
         index,
         input_core_dims=[[dim], []],
         dask="parallelized",
         output_dtypes=[float],
         keep_attrs="override",
-    ).compute(scheduler="synchronous")
+    )
+    found = found.rename(_chosen=value).compute(scheduler="synchronous")
     if found[value].isnull().all():
         raise Refused(f"No draw has {by} at every {dim}. Choose by another quantity, or finish the run.")
     return found.transpose(..., *score.isel({dim: 0}).dims).assign_attrs(tuned_by=by)

@@ -94,6 +94,8 @@ class Penalised(Estimator):
         if is_quadratic(loss):
             predicted = or_nan(lambda: predicted_squared_risk(problem, loss, cell.n, cell.c))
             population = replace(population, predicted_excess_risk=predicted - reference)
+            if cell.c == math.inf:
+                return replace(population, note=population.note or problem.ridgeless_note(cell.n))
         if cell.c == math.inf or math.isnan(optimum := or_nan(cell.oracle)):
             return population
         notes = population.note, regularised_note(problem, loss, cell.s / cell.c)
