@@ -162,7 +162,7 @@ def test_gcv_needs_the_squared_loss(run):
         run(SPLINE, GRID | {"loss": "hinge"}, quantities="gcv")
 
 
-@pytest.mark.parametrize("n", [4, 10])
+@pytest.mark.parametrize("n", [4, 11])
 def test_no_ridge_is_least_squares_of_least_norm(run, tmp_path, n):
     problem = {"name": "linear", "dimension": 6, "labels": "sign"}
     summary = run(problem, {"loss": ["hinge", "squared"], "c_n": "inf", "n": n}, quantities="gcv")
