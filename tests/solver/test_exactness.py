@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oneout.model.losses import Hinge, Loss, make_loss
+from oneout.model.losses import POWER, Form, Hinge, Huber, Loss, make_loss
 from oneout.solver import Design, leave_one_out
+from oneout.solver.curve import curve_of
 from solver.samples import COMMON, LOSSES, PROBLEMS, Pinball, assert_matches_refits, draw, fitted, name_of
 
 SAMPLES = json.loads((Path(__file__).parents[1] / "loo_cases.json").read_text())
@@ -115,6 +116,13 @@ def test_a_users_copy_of_a_loss_gives_the_same_fit(builtin):
     kernel, x, y = draw("lattice", 8, builtin)
     fast, slow = (leave_one_out(kernel(x, x), y, loss=loss, c_n=8) for loss in (builtin, Copy))
     assert np.all(np.abs(fast.loo_predictions - slow.loo_predictions) <= fast.certificate + slow.certificate)
+
+
+def test_a_narrow_curved_zone_takes_the_sure_route():
+    class Narrow(Huber):
+        form = Form(POWER, one_sided=0.0, gain=10.0, cap=1.0)
+
+    assert curve_of(Narrow()).form is None and curve_of(Huber()).form is not None
 
 
 def test_a_subclass_does_not_inherit_a_form_that_it_contradicts():

@@ -1,6 +1,6 @@
 """Arrays without reference counts, for compiled loops that make many short calls."""
 
-from typing import Any
+from typing import Any, cast
 
 from numba import types
 from numba.core import cgutils
@@ -16,7 +16,7 @@ def borrowed(_context: Any, kind: Any) -> Any:
 
     def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         if isinstance(kind, types.BaseTuple):
-            fields = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+            fields = zip(cast(Any, kind), cgutils.unpack_tuple(builder, value), strict=True)
             return context.make_tuple(
                 builder, kind, [uncounted(context, builder, *field) for field in fields]
             )

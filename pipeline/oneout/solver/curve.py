@@ -129,7 +129,9 @@ def curve_of(loss: Loss, unit: float = 1.0) -> DualCurve:
 def _curve(loss: Loss, unit: float) -> DualCurve:
     kind: type = type(loss)
     form = loss.form if _form_is_current(kind) else None
-    return DualCurve(loss, unit) if form is None else CompiledDualCurve(loss, form, unit)
+    # Lemma 4.1 looks for the greatest curvature at the ends of an interval, and would miss a narrower zone.
+    is_narrow = form is not None and form.degree > 0 and form.cap < form.gain
+    return DualCurve(loss, unit) if form is None or is_narrow else CompiledDualCurve(loss, form, unit)
 
 
 _built_in_curve = lru_cache(maxsize=256)(_curve)  # making one is a tenth of a small fit

@@ -70,7 +70,7 @@ def exp(x: float) -> float:
 @scalar
 def power(x: float, q: float) -> float:
     """x^q = 2^(q·k)·e^(q·ln m) for a normal x = 2^k·m > 0 with √½ ≤ m < √2. Good to 2 + |q| ulp."""
-    bits = _to_bits(x)  # type: ignore[call-arg]
+    bits: int = _to_bits(x)  # type: ignore[call-arg]
     k = (bits - _ROOT_HALF_BITS) >> _FRACTION_BITS
     m = _from_bits(bits - (k << _FRACTION_BITS))  # type: ignore[call-arg]
     ratio, t = (m - 1) / (m + 1), _ATANH_SERIES

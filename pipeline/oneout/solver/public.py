@@ -1,5 +1,7 @@
 """`leave_one_out`, and the checks on what a user passes to it."""
 
+from dataclasses import dataclass, field, fields
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import eigh, lapack
@@ -8,6 +10,7 @@ from oneout.arrays import Array
 from oneout.errors import NotCertified, Refused
 from oneout.matrices import one_per_row, real_array, require_semidefinite, square_matrix, symmetric
 from oneout.model.losses import Loss, checked, make_loss
+from oneout.solver.curve import curve_of
 from oneout.solver.design import Design
 from oneout.solver.fit import Fit
 from oneout.solver.linalg import distinct_rows
@@ -15,6 +18,25 @@ from oneout.solver.path import solve
 from oneout.solver.precision import EPS
 
 SHIFT = 16 * EPS  # of the Frobenius norm: covers the rounding in a semidefinite matrix and in its factor
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixFit(Fit):
+    """A fit that, for the squared loss, remembers its Gram matrix. Pickling forgets it."""
+
+    design: Design | None = field(default=None, repr=False)
+
+    def expected_loo_error(self, target: ArrayLike, variance: float) -> float:
+        """The mean of `loo_error` over y = target + noise of this variance, for the squared loss."""
+        if self.design is None:
+            raise ValueError(f"The noise can be integrated out for squared loss only, not {self.loss.name}.")
+        truth = one_per_row("target", target, len(self.y))
+        (fit,) = solve(self.design, self.y, self.loss, [self.weight], truth=truth, noise_variance=variance)
+        assert isinstance(fit, Fit)
+        return fit.integrated_loo_error
+
+    def __reduce__(self) -> tuple[type[Fit], tuple[object, ...]]:
+        return Fit, tuple(getattr(self, each.name) for each in fields(Fit))
 
 
 def leave_one_out(
@@ -49,10 +71,11 @@ def leave_one_out(
         raise Refused(f"c_n must be a positive number, not {c_n}.")
     if check_gram:
         matrix = _semidefinite(symmetric(matrix))
-    (result,) = solve(Design.from_gram(matrix), targets, chosen, [float(weight) / len(targets)])
+    design = Design.from_gram(matrix)
+    (result,) = solve(design, targets, chosen, [float(weight) / len(targets)])
     if isinstance(result, NotCertified):
         raise result
-    return result
+    return MatrixFit(**vars(result), design=design if curve_of(chosen).quadratic else None)
 
 
 def _loss(loss: str | Loss | type[Loss], s: float | None, epsilon: float) -> Loss:

@@ -89,7 +89,8 @@ class _Coefficients:
             loss, weight = Hinge(), 2 * float(np.abs(fit.alpha).sum())
         training = Training(design, fit.y, curve_of(loss), ())
         self.objective, member = training.objective(weight, structured=True), training.groups.member
-        self.a, self.p = np.bincount(member, fit.alpha), np.empty(len(self.objective.y))
+        self.a: Array = np.asarray(np.bincount(member, fit.alpha), float)
+        self.p = np.empty(len(self.a))
         self.site = np.empty(len(self.a), np.intp)
         self.p[member], self.site[member] = fit.predictions, design.site
 
