@@ -55,10 +55,3 @@ class Ellipsoid:
             budget = drift**2 / 4 + bounds.gap(fit, np.zeros(len(fit.a))) + self.weighted_misses / 2
             radius = np.hypot(drift / 2 + np.sqrt(budget), self.misses + 2 * self.steepest * budget)
             return np.where(absorbed, radius * np.sqrt(response / kept) + fit.rounding[points], math.inf)
-
-    def fold_coefficients(self, k: int, shrink: float) -> Array:
-        """The coefficients that Lemma 7.6 speaks of."""
-        a, unit = self.solved.fit.a, np.zeros(len(self.gram))
-        unit[k] = 1
-        direction = self.gram.newton_step(self.curvature, unit)
-        return a + direction * (a[k] * (shrink - 1) / direction[k])

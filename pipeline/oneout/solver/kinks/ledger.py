@@ -15,20 +15,19 @@ from oneout.solver.linalg import CACHED_PANEL, panels
 from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
 
 FEWEST_FOLDS = 128  # in a batch, for its matrix products to run at full speed
-AS_NEAR = 30.0  # a fold's whole function is kept if its distance is within this multiple of the full fit's
 HOPELESS = 10.0  # tolerances: the folds to come are unlikely to raise the scale by more
 NOBODY = -1
 
 
-def is_near(distance: float, full_distance: float, gram: Gram) -> bool:
-    """Whether a fold is as good as more work would make it, not only at its own point but as a function."""
-    return distance <= max(AS_NEAR * full_distance, TOLERANCE / gram.largest_root)
+def is_near(distance: float, gram: Gram) -> bool:
+    """Whether this distance certifies a fold as a function, and not only at its own point."""
+    return distance * gram.largest_root <= TOLERANCE
 
 
 class Ledger:
     """Fold k keeps the share `shrink[k]` of point k's weight. The arrays have shape (m,).
 
-    Of the fold `last`, all coefficients are wanted, and it stays open until `last_a` holds them.
+    If the fold `last` gets certified as a function, `last_a` keeps its coefficients.
     """
 
     def __init__(
@@ -47,8 +46,6 @@ class Ledger:
         """Take the full fit's predictions for the folds whose load the tied points take over."""
         errors = ellipsoid.fold_errors(self.open, self.shrink[self.open])
         self.improve(self.open, ellipsoid.solved.fit.p[self.open], errors)
-        if self._lacks_last() and self.errors[self.last] <= TOLERANCE:
-            self.last_a = ellipsoid.fold_coefficients(self.last, self.shrink[self.last])
         self.close()
 
     def record(self, patch: PatchSolver, way: Callable[[Indices, Array], Traced], folds: Indices) -> Indices:
@@ -62,8 +59,8 @@ class Ledger:
                 stayed[batch] = ~out.escaped
                 self.improve(batch, out.predictions, out.errors)
                 row = min(int(batch.searchsorted(self.last)), len(batch) - 1)
-                if self._lacks_last() and batch[row] == self.last:
-                    self._keep_last(patch, out, row, way == patch.refit)
+                if batch[row] == self.last and is_near(out.distances[row], patch.gram):
+                    self._keep_last(patch, out.a[row])
         self.close()
         return self.open[stayed[self.open]]
 
@@ -77,12 +74,9 @@ class Ledger:
             self.improve(fold, out.predictions, out.errors)
             if not self.errors[k] <= HOPELESS * tolerance(own.fit.p):
                 break
-            if k == self.last:
+            if k == self.last and is_near(own.bound.distance, fitter.gram):
                 self.last_a = own.fit.a
         self.close()
-
-    def _lacks_last(self) -> bool:
-        return self.last != NOBODY and self.last_a is None
 
     def improve(self, folds: Indices, predictions: Array, errors: Array) -> None:
         better = errors < self.errors[folds]
@@ -90,18 +84,15 @@ class Ledger:
             folds, predictions, errors = folds[better], predictions[better], errors[better]
         self.predictions[folds], self.errors[folds] = predictions, errors
 
-    def _keep_last(self, patch: PatchSolver, out: Traced, row: int, refitted: bool) -> None:
-        full, last = patch.full, self.last
-        near = is_near(out.distances[row], patch.distance, patch.gram)
-        if near or (refitted and out.errors[row] <= tolerance(full.p)):
-            self.last_a, shrink = full.a.copy(), self.shrink[last]
-            self.last_a[last] = min(
-                max(full.a[last], shrink * full.lines.low[last]), shrink * full.lines.high[last]
-            )
-            self.last_a[patch.points] = out.a[row]
+    def _keep_last(self, patch: PatchSolver, on_patch: Array) -> None:
+        full, shrink = patch.full, self.shrink[self.last]
+        self.last_a = full.a.copy()
+        low, high = shrink * full.lines.low[self.last], shrink * full.lines.high[self.last]
+        self.last_a[self.last] = min(max(full.a[self.last], low), high)
+        self.last_a[patch.points] = on_patch
 
     def close(self) -> None:
         is_open = self.errors[self.open] > TOLERANCE
         if is_open.any():
             is_open = self.errors[self.open] > settled_tolerance(self.predictions, self.errors)
-        self.open = self.open[is_open | (self.open == self.last) if self._lacks_last() else is_open]
+        self.open = self.open[is_open]

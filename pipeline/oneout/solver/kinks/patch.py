@@ -59,7 +59,6 @@ class PatchSolver:
     def __init__(self, fitter: Fitter, solved: Solved, size: int) -> None:
         assert solved.span is not None
         self.fitter, self.gram, self.full, self.span = fitter, fitter.gram, solved.fit, solved.span
-        self.distance = solved.bound.distance
         count = len(fitter.gram)
         if size < count:
             self.points, screen = _screened(solved, self.gram, size)

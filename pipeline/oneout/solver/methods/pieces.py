@@ -21,7 +21,8 @@ from oneout.solver.training import Training
 
 FEWEST_ROWS = 384  # up to this size, a fold moves too many of the points
 MANY_ROWS = 2048  # up to this size the chord method is the quicker way to an ill-conditioned fit,
-WELL_CONDITIONED = 1e-8  # which is one whose Hessian is less precise than this
+WELL_CONDITIONED = 1e-8  # which is one whose Hessian is less precise than this,
+MILD = 5.0  # or whose C·K(x, x) is over this, so that its folds move many points
 NEAR = (32, 128, 512, 2048)  # the numbers of near points that folds are given, according to their need
 MARGIN = 1.25  # crossings may lengthen a fold's move by this factor before it needs more near points
 AIM = TOLERANCE / 4  # for a prediction; the rest of the tolerance is for the full fit's error
@@ -41,7 +42,9 @@ class Pieces(Refit):
         gram = training.groups.gram
         if len(gram) <= FEWEST_ROWS or gram.as_matrix() is not None:
             return False
-        return len(gram) > MANY_ROWS or weight * gram.trace * gram.precision < WELL_CONDITIONED
+        stiffness = weight * gram.trace
+        easy = stiffness * gram.precision < WELL_CONDITIONED and stiffness < MILD * len(gram)
+        return easy or len(gram) > MANY_ROWS
 
     @property
     def form(self) -> Form:
@@ -60,6 +63,7 @@ class Pieces(Refit):
         precision = 4 * gram.precision * (1 + float(curvature @ gram.diagonal))
         try:
             response = gram.response(curvature)
+            precision += response.diagonal_doubt / max(1 - response.diagonal_doubt, TINY)
         except np.linalg.LinAlgError:
             precision = math.inf
         if not precision < ROUGHEST:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oneout.arrays import Array, Indices, Mask
+from oneout.errors import NotCertified
 from oneout.solver.design import Design
 from oneout.solver.kinks.ellipsoid import Ellipsoid
 from oneout.solver.kinks.fitting import FEW, MOST_ROWS, WHOLE, Fitter, Solved
@@ -29,7 +30,7 @@ from oneout.solver.precision import ROUNDING, TOLERANCE, tolerance
 from oneout.solver.training import Training
 
 SMALLEST_PATCH = 128  # a fold costs about as much on fewer points
-PATCH_PER_FREE = 8  # a fold moves a few points across for each free one
+PATCH_PER_FREE = 4  # a fold moves a few points across for each free one, and on features twice as many
 WIDENING = 3  # of one patch over the last
 FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points
 MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
@@ -114,7 +115,7 @@ class Pivoting(Method):
             ledger = Ledger(p, errors + np.abs(p - old), np.ones(len(p)))
             self._solve(solved, ledger)
             errors = ledger.errors + np.abs(ledger.predictions - p)
-            moves = (a != 0) | (lines.slack(p) <= errors)
+            moves = (a != 0) | (lines.slack(p) <= errors) | (lines.violation(a, p) > 0)
         require(errors.max(), allowed, "The full fit")
         return CertifiedFit(solved, errors, moves)
 
@@ -131,11 +132,12 @@ class Pivoting(Method):
         chosen = groups.member[points] if groups.merged else points
         a, last, tied = solved.fit.a, groups.member[-1], self._tied(solved)
         predictions, errors = solved.fit.p, np.where(moves, math.inf, errors)
-        last_a = None if a[last] else a
+        last_a = None if moves[last] else a
         if traced := tied is None and self._is_one_patch(solved):
-            predictions, fold_errors, last_a = self._trace_all(solved, last)
+            predictions, fold_errors, traced_a = self._trace_all(solved, last)
+            last_a = traced_a if a[last] else last_a
             errors = np.where(a, fold_errors, errors)
-        if last_a is None or not errors.max() <= TOLERANCE:
+        if not errors.max() <= TOLERANCE:
             unwanted = np.ones(len(a), bool)
             unwanted[chosen] = unwanted[last] = False
             errors[unwanted] = 0
@@ -146,8 +148,18 @@ class Pivoting(Method):
             if len(ledger.open):
                 self._solve(self._base(solved), ledger, traced)
             predictions, errors, last_a = ledger.predictions, ledger.errors, ledger.last_a
+        last_a = self._refitted(last) if last_a is None else last_a
         last_alpha = None if last_a is None else groups.without_last(last_a)
         return Folds(predictions[chosen], errors[chosen], last_alpha)
+
+    def _refitted(self, k: int) -> Array | None:
+        """The coefficients of fold k, fitted from scratch and certified at every point as a full fit is."""
+        fold = type(self)(self.training, self.weight)
+        fold.fitter = self.fitter.without(k, 1 - 1 / self.groups.counts[k])
+        try:
+            return fold.certified.solved.fit.a
+        except NotCertified:
+            return None
 
     def _is_one_patch(self, solved: Solved) -> bool:
         return self.fitter.whole and next(self._sizes(solved)) == len(self.groups.y)
@@ -158,7 +170,7 @@ class Pivoting(Method):
         predictions, errors, last_a, distance = fold_whole(
             solved.fit, solved.span, solved.drift, matrix, precision, counts, last
         )
-        return predictions, errors, last_a if is_near(distance, solved.bound.distance, gram) else None
+        return predictions, errors, last_a if is_near(distance, gram) else None
 
     def _tied(self, solved: Solved) -> Solved | None:
         """The fit whose tied points all have room, if many tie."""
@@ -207,7 +219,8 @@ class Pivoting(Method):
 
     def _sizes(self, solved: Solved) -> Iterator[int]:
         """Of the patches. A screen costs a response, which is dear where G is held whole."""
-        count, size = len(self.groups.y), SMALLEST_PATCH + PATCH_PER_FREE * len(solved.free)
+        per_free = PATCH_PER_FREE * (2 if self.fitter.rank else 1)
+        count, size = len(self.groups.y), SMALLEST_PATCH + per_free * len(solved.free)
         while size < min(count / 2, self.fitter.most_rows) and self.fitter.gram.as_matrix() is None:
             yield size
             size *= WIDENING
