@@ -3,7 +3,7 @@
     python benchmarks/kinks.py [SECTION ...]
 
 Prints Markdown tables of processor times on one thread. Samples are draw 0 at seed 1 of built-in problems.
-A time includes making the Gram matrix. The section `stalls` takes minutes, nearly all the release's.
+A time includes making the Gram matrix. The sections `line` and `stalls` take minutes.
 """
 
 import argparse
@@ -30,6 +30,7 @@ PROBLEMS = {
     "Matérn, d = 1": {"name": "cube", "dimension": 1, "kernel": "matern"},
 }
 LINES = list(PROBLEMS)[4:]
+ROUGH = ["spline, r = 1", "Laplacian, d = 1"]  # on smoother kernels `hinge` does not reach that size
 POINTS = 4096  # small samples are drawn until they hold this many points in all
 
 
@@ -105,8 +106,8 @@ def stalls():
 def line():
     n = 32_768
     table("Kernels on the line, n = 32,768", "loss", "problem", "c_n = √n", "c_n = n")
-    for loss in (ABSOLUTE, HINGE):
-        for problem in LINES:
+    for loss, problems in ((ABSOLUTE, LINES), (HINGE, ROUGH)):
+        for problem in problems:
             measure(*task(problem, loss, 2500, 50), repeats=1)  # loads the compiled code
             timings = (measure(*task(problem, loss, n, c_n), repeats=1) for c_n in (math.sqrt(n), n))
             row(label(loss), problem, *(f"{t.seconds:.1f} s, {t.peak_gb:.2f} GB" for t in timings))

@@ -10,12 +10,14 @@ from scipy.special import expit
 import oneout
 from oneout.model import kernels
 from oneout.model.losses import make_loss
+from oneout.problems import Streams
 from oneout.solver import Design
 from oneout.solver.curve import curve_of
 from oneout.solver.kinks import fitting
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.methods.pivoting import Pivoting
 from oneout.solver.training import Training
+from oneout.study import load_study
 from solver.exact_kinks import ExactKinks
 from solver.samples import draw, fitted, name_of
 
@@ -81,6 +83,29 @@ def test_hinge_where_a_constant_is_nearly_best(n, weight):
     rng = np.random.default_rng(1)
     x = rng.uniform(-1, 1, (n, 1))
     checked(kernels.ExponentialKernel(), x, labels(rng, np.exp(x[:, 0] - 0.5)), HINGE, weight, 2)
+
+
+def test_small_targets_at_a_large_weight():
+    x = np.random.default_rng(0).uniform(-1, 1, (400, 3))
+    y = (np.sin(3 * x[:, 0]) + np.random.default_rng(1).normal(size=400) / 2) / 10
+    gram = kernels.Gaussian(1.0)(x, x)
+    small = oneout.leave_one_out(gram, y, loss="absolute", c_n=4e5)
+    large = oneout.leave_one_out(gram, 16 * y, loss="absolute", c_n=16 * 4e5)
+    apart = np.abs(small.loo_predictions - large.loo_predictions / 16)
+    assert np.all(apart <= small.certificate + large.certificate / 16)
+
+
+@pytest.mark.parametrize(
+    ("smoothness", "n", "c", "seed", "draws"), [(3, 160, 100, 4242, range(10)), (2, 192, 1, 907, [275])]
+)
+def test_hinge_on_draws_of_the_spline_problem(smoothness, n, c, seed, draws):
+    spline = {"name": "periodic_spline", "smoothness": smoothness, "noise": 0.3}
+    study = load_study({"draws": 1, "problem": spline, "grid": {"loss": "hinge", "c_n": 1, "n": n}})
+    problem = study.family.problem((), n)
+    for number in draws:
+        sample = problem.sample(n, Streams.of(seed, n, number))
+        fit = fitted(Design.from_kernel(problem.full_kernel, sample.x), sample.y["classification"], HINGE, c)
+        assert fit.certificate.max() <= 1e-6 * max(1, np.abs(fit.loo_predictions).max())
 
 
 def test_hinge_where_thousands_tie_needs_no_pivots(monkeypatch):
