@@ -24,7 +24,7 @@ def invoke(*arguments):
 @pytest.fixture
 def study(tmp_path):
     def write(n):
-        text = 'draws = 1000\n[problem]\nname = "periodic_spline"\n'
+        text = 'draws = 1000\n[problem]\nname = "cube"\ndimension = 10\n'  # a dense Gram matrix
         text += f'[grid]\nloss = "squared"\nc_n = [1, 2]\nn = {n}'
         (path := tmp_path / "mine.toml").write_text(text)
         return path
