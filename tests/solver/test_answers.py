@@ -11,6 +11,7 @@ from sklearn.datasets import load_diabetes
 from oneout.errors import NotCertified
 from oneout.model.kernels import Linear, PeriodicSpline
 from oneout.model.losses import make_loss
+from oneout.problems import Streams
 from oneout.solver import Design, leave_one_out, predictor, solve
 from oneout.solver.curve import curve_of
 from oneout.solver.grams.line.gram import Semiseparable
@@ -100,3 +101,15 @@ def test_the_chord_method_needs_no_square_matrix_on_the_line(loss, monkeypatch):
     folds = method.folds(np.arange(150))
     assert np.mean(folds.errors <= 1e-6) > 0.9
     assert np.all(np.abs(folds.predictions - expected.loo_predictions) <= folds.errors + expected.certificate)
+
+
+@pytest.mark.parametrize(("weight", "number"), [(10.0, 69), (100.0, 98)])
+def test_a_fold_that_stalls_from_the_full_fit_is_solved_from_zero(weight, number):
+    problem, loss = SWEEP["problem_of"]("penguins, raw"), make_loss("hinge", 1.5)
+    sample = problem.sample(8, Streams.of(SWEEP["SEED"], 8, number))
+    x, y = sample.x, sample.y["classification"]
+    fit = fitted(Design.from_kernel(Linear(), x), y, loss, weight)
+    for k in range(8):
+        rest = np.arange(8) != k
+        refit = predictor(Design.from_kernel(Linear(), x[rest]), y[rest], loss, weight)
+        assert refit(x[[k]])[0] == pytest.approx(fit.loo_predictions[k], abs=1e-5)

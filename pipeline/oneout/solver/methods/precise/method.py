@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from oneout.arrays import Array, Indices
+from oneout.errors import NotCertified
 from oneout.model.losses import Form
 from oneout.solver.design import LARGEST_RETRY
 from oneout.solver.grams.truncated import pivoted_cholesky
@@ -13,7 +14,7 @@ from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.methods.precise.correction import Hessian
 from oneout.solver.methods.precise.folds import refine, refine_folds
 from oneout.solver.methods.precise.residuals import Doubled, Space
-from oneout.solver.precision import EPS, tolerance
+from oneout.solver.precision import EPS, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
 LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
@@ -68,9 +69,12 @@ class Precise(Method):
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
 
+    def _zero(self) -> Doubled:
+        count, rank = self.space.features.shape
+        return Doubled(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
+
     def fit(self) -> FullFit:
-        groups, (count, rank) = self.training.groups, self.space.features.shape
-        self._full = Doubled(np.zeros(count), np.zeros(count), np.zeros(rank), np.zeros(rank))
+        groups, self._full = self.training.groups, self._zero()
         self._p, distance, self._hessian = self._refined(
             self.weight * groups.counts, self._full, "The full fit"
         )
@@ -94,11 +98,20 @@ class Precise(Method):
         predictions[moving], errors[moving] = refine_folds(
             self.form, space, w, full, self._hessian, moving, own_weights[moving]
         )
+        # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
+        if len(stalled := moving[~(errors[moving] <= settled_tolerance(predictions, errors))]):
+            cold = self._zero(), Hessian(np.eye(len(full.v)), np.zeros(len(w)))
+            values, bounds = refine_folds(self.form, space, w, *cold, stalled, own_weights[stalled])
+            better = bounds < np.nan_to_num(errors[stalled], nan=math.inf)
+            predictions[stalled[better]], errors[stalled[better]] = values[better], bounds[better]
         last_alpha = None
         if points[-1] == len(groups.member) - 1:
             last, iterate = groups.member[-1], Doubled(*(part.copy() for part in full))
             w[last] = own_weights[last]
-            self._refined(w, iterate, "The last fold")
+            try:
+                self._refined(w, iterate, "The last fold")
+            except NotCertified:
+                self._refined(w, iterate := self._zero(), "The last fold")
             last_alpha = groups.without_last(iterate.a)
         return Folds(predictions[chosen], errors[chosen], last_alpha)
 
