@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,9 @@ class Ramp(Synthetic):
     def truth(self, x):
         return (x[:, 0] + 1) / np.sqrt(2)
 
-    def quadrature(self, size):
-        return np.arange(-2, 3)[:, None] / 2, np.ones(5)
+    @cached_property
+    def law(self):
+        return self.law_at(np.arange(-2, 3)[:, None] / 2, np.ones(5))
 
 
 class Counted(Dense):

@@ -166,7 +166,7 @@ def test_unfit_workers_are_refused_at_the_start(name, stand_in, message, tmp_pat
 
 def test_too_little_memory_is_refused(out, tmp_path, monkeypatch):
     monkeypatch.setattr(clusters, "MEMORY_LIMIT", 10**9)
-    table = study(1, n=[30_000]) | {"problem": {"name": "periodic_spline"}}
+    table = study(1, n=[30_000]) | {"problem": {"name": "cube", "dimension": 10}}
     with pytest.raises(oneout.Refused, match=r"grid\.n: one draw at n = 30,000"):
         oneout.run(table, out)
     assert files(tmp_path) == {}

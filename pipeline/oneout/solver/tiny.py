@@ -116,7 +116,7 @@ class _Coefficients:
 def _overall_errors(design: Design, fit: Fit, points: Array) -> Array:
     if design.kernel is None:
         raise ValueError("A design made from a Gram matrix cannot be evaluated at new points.")
-    rounding = (EVALUATION + design.gram.precision) * (np.abs(design.pool(fit.alpha)) @ design.gram.root)
+    rounding = (EVALUATION + design.gram.precision) * (design.pool(np.abs(fit.alpha)) @ design.gram.root)
     return (fit.distance + rounding) * np.sqrt(design.kernel.diagonal(points))
 
 
