@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from oneout.analysis.wording import estimate
 from oneout.report.table import Column, Table, latex_text
 from oneout.theory import BOUNDS
 
@@ -48,3 +49,15 @@ def test_latex_compiles_and_breaks_a_long_table_across_pages(tmp_path):
     )
     assert done.returncode == 0, done.stdout
     assert b"pages" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("mean", "margin", "shown"),
+    [
+        (0.2500078, 9e-7, "0.25000780 ± 9e-07"),
+        (8.57e-15, 5.2e-16, "8.57e-15 ± 5.2e-16"),
+        (0.5, 0.012, "0.500 ± 0.012"),
+    ],
+)
+def test_a_mean_is_shown_to_the_digits_of_its_margin(mean, margin, shown):
+    assert estimate(mean, margin) == shown

@@ -55,7 +55,10 @@ def estimate(mean: float, margin: float) -> str:
     if not 0 < margin < math.inf or margin < 1e-9 * abs(mean):
         return f"{mean:.4g}"
     digits = 1 - math.floor(math.log10(margin))
-    return f"{mean:.{digits}f} ± {margin:.{digits}f}" if 0 <= digits <= 7 else f"{mean:.3g} ± {margin:.1g}"
+    if 0 <= digits <= 7:
+        return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+    significant = math.floor(math.log10(max(abs(mean), margin))) + digits + 1
+    return f"{mean:#.{significant}g} ± {margin:.2g}"
 
 
 def interval(low: float, high: float) -> str:
