@@ -3,14 +3,12 @@
 import tomllib
 
 import pytest
-from claims import CLAIMS
-from findings import HERE, summary_of
-from make import pages
+from cases import HERE, summary_of
+from claims import PAGES
+from make import STUDIES, texts
 
 from oneout.study import load_study
 from oneout.theory import BOUNDS
-
-STUDIES = sorted({study for claim in CLAIMS for study in claim.studies})
 
 
 @pytest.mark.parametrize("study", STUDIES)
@@ -19,6 +17,8 @@ def test_each_summary_is_of_the_whole_shipped_study(study):
     assert tomllib.loads(summary.attrs["study"]) == tomllib.loads(load_study(study).toml)
     assert (summary.draws_done == summary.draws_asked).all()
     assert not (summary.bound_verdict == "violated").any()
+    assert not (summary.self_check == "differs").any()
+    assert not summary.draws_stale.any() and not summary.constants_stale.any()
 
 
 def test_every_bound_holds_or_is_vacuous_somewhere():
@@ -30,5 +30,7 @@ def test_every_bound_holds_or_is_vacuous_somewhere():
 
 
 def test_the_pages_are_up_to_date():
-    for name, text in pages().items():
+    for name, text in texts().items():
         assert (HERE / name).read_text("utf-8") == text, f"{name}: run results/make.py --pages"
+    drawn = {HERE / figure.path for page in PAGES for figure in page.figures}
+    assert drawn == set(HERE.glob("*/*.png"))

@@ -1,0 +1,20 @@
+"""The result pages, in their order."""
+
+from claims import bounds, elsewhere, proofs, rates
+
+PAGES = [
+    rates.WORST_CASE,
+    rates.SPLINES,
+    rates.EXPONENTS,
+    bounds.LIPSCHITZ,
+    bounds.VARIANCE,
+    bounds.SVM,
+    rates.APPROXIMATION,
+    rates.DIMENSION,
+    bounds.REAL_DATA,
+    proofs.SLACK,
+    proofs.STABILITY,
+    elsewhere.SOURCE_CAPACITY,
+    elsewhere.PROPORTIONAL,
+    elsewhere.CROSS_VALIDATION,
+]

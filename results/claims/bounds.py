@@ -1,0 +1,274 @@
+"""The first paper's bounds for Lipschitz losses and for classification."""
+
+import math
+from functools import partial
+
+from cases import Case, against_bounds, looseness_range, slope_between, summary_of, table
+from matplotlib.axes import Axes
+from pages import Illustration, Page, plotted
+
+from oneout import plots
+from oneout.analysis.estimates import Measure
+from oneout.analysis.wording import signed
+from oneout.plots import _canvas as canvas
+
+LOSSES = [
+    Case(
+        f"{loss}, c_n = √n",
+        "lipschitz",
+        {"loss": loss, "c_n": "sqrt(n)"},
+        predicted=-0.5 if loss in ("absolute", "huber", "logistic") else math.nan,
+        bound="exponential_oracle" if loss == "exponential" else "lipschitz_oracle",
+    )
+    for loss in ("absolute", "huber", "logistic", "hinge", "modified_huber", "exponential")
+]
+LIPSCHITZ = Page(
+    "lipschitz",
+    "Lipschitz losses and the exponential loss",
+    "Do Lipschitz losses reach the excess n^(−1/2) at c_n = √n, and how loose is the oracle bound?",
+    "The kernel is Gaussian, on a square. The rate is promised only if H holds the reference predictor, "
+    "which it does not for the two hinge-like losses; and the exponential loss's bound grows at this c_n. "
+    "The logistic loss's reference predictor has ‖p‖² = 36, so its limit needs c_n far above that. Where H "
+    "lacks the reference predictor, a smooth kernel nears it more slowly than any power of c_n, so those "
+    "slopes cannot settle.",
+    lambda: (
+        f"The bound is {looseness_range(LOSSES[:-1])} loose for the Lipschitz losses and "
+        f"{looseness_range(LOSSES[-1:])} for the exponential loss; {against_bounds(LOSSES)}."
+    ),
+    [
+        plotted(
+            plots.learning_curves,
+            "lipschitz",
+            "rates",
+            "The excess risk of each loss. The legend's slopes are over all n.",
+            c_n="sqrt(n)",
+            predicted=False,
+        ),
+        plotted(
+            plots.bound_chain,
+            "lipschitz",
+            "chain",
+            "The LOO error of the absolute loss under each bound on it. Equal right sides share a line.",
+            **LOSSES[0].cell,
+        ),
+    ],
+    LOSSES,
+)
+
+GROWTH = {"n^(1/4)": 0.25, "sqrt(n)": 0.5, "n^(3/4)": 0.75, "n": 1.0}
+
+
+def _variance(study: str, loss: str, c_n: str, bound: str) -> Case:
+    return Case(
+        f"Var Z, {loss}, c_n = {c_n}" + ", with leave-two-out" * (study == "efron-stein"),
+        study,
+        {"loss": loss, "c_n": c_n},
+        predicted=2 * GROWTH[c_n] - 1,
+        bound=bound,
+        quantity="loo_variance",
+    )
+
+
+VARIANCES = [_variance("variance", "hinge", c_n, "lipschitz_variance") for c_n in GROWTH]
+FIRST_STEPS = [
+    _variance("efron-stein", loss, "sqrt(n)", "efron_stein_variance") for loss in ("hinge", "logistic")
+]
+
+
+def _draw_looseness(cases: list[Case], ax: Axes) -> None:
+    canvas.logarithmic(ax)
+    for index, case in enumerate(cases):
+        looseness = case.curve.of_bound(case.bound, "looseness")
+        canvas.trace(ax, case.curve.n, looseness, None, case.text, **canvas.style(index))
+    canvas.sample_sizes(ax, cases[0].curve.n)
+    canvas.finish(ax, cases[0].bound, "sample size $n$", "looseness")
+
+
+VARIANCE = Page(
+    "variance",
+    "The variance of the LOO error",
+    "Does the variance of the LOO error stop falling once c_n reaches √n, as its bound does?",
+    "Corollary 4.2 bounds Var Z by about c_n²/n. The Efron–Stein inequality is the first step of that "
+    "proof, and is measured with exact leave-two-out fits. The problem is the spline of smoothness 1.",
+    lambda: (
+        f"The slope of Var Z is {VARIANCES[0].last} at c_n = n^(1/4) and {VARIANCES[-1].last} at c_n = n; "
+        f"the bound is {looseness_range(VARIANCES)} loose, and its first step "
+        f"{looseness_range(FIRST_STEPS)}."
+    ),
+    [
+        plotted(
+            plots.variance,
+            "variance",
+            "hinge",
+            "n times the variance of the hinge loss's LOO error. A level line falls like 1/n.",
+            loss="hinge",
+        ),
+        Illustration(
+            "variance",
+            "looseness",
+            "The looseness of Corollary 4.2 for each c_n.",
+            partial(_draw_looseness, VARIANCES),
+        ),
+        plotted(
+            plots.variance,
+            "efron-stein",
+            "efron-stein",
+            "n times the variance, and n times the Efron–Stein bound on it.",
+            bounds="efron_stein_variance",
+        ),
+    ],
+    [*VARIANCES, *FIRST_STEPS],
+)
+
+MARGINS = [
+    Case(
+        f"risk, margin 0.2, {text}",
+        "svm-separable",
+        {"c_n": c_n, "margin": 0.2},
+        predicted=predicted,
+        bound=bound,
+        quantity="risk",
+    )
+    for text, c_n, predicted, bound in (
+        ("c_n = √n", "sqrt(n)", -0.5, "svm_oracle"),
+        ("C = 1", "n", -1, "svm_separable"),
+        ("hard margin", "inf", -1, "hard_margin_loo"),
+    )
+]
+MISTAKES = [
+    Case(
+        f"misclassification, no margin, {text}",
+        "svm-separable",
+        {"c_n": c_n, "margin": 0},
+        quantity="misclassification_risk",
+    )
+    for text, c_n in (("C = 1", "n"), ("hard margin", "inf"))
+]
+NOISY_LABELS = [
+    Case(
+        f"noisy labels, {loss}, s = {s}, c_n = {c_n}",
+        "svm-growth",
+        {"loss": loss, "s": s, "c_n": c_n},
+        predicted=predicted,
+        bound="power_oracle" if loss == "hinge" else "exponential_oracle",
+    )
+    for loss, s, c_n, predicted in (
+        ("hinge", 4, "n^(1/4)", -0.25),
+        ("hinge", 4, "n^(3/4)", math.nan),
+        ("exponential", 1, "log(n)^2/32", math.nan),
+        ("exponential", 1, "sqrt(n)", math.nan),
+    )
+]
+
+
+def _growing_bounds() -> str:
+    def slope(loss: str, s: float, c_n: str) -> str:
+        curve = Case("", "svm-growth", {"loss": loss, "s": s, "c_n": c_n}).curve
+        excess = Measure("excess", "power_oracle" if loss == "hinge" else "exponential_oracle")(curve).mean
+        return signed(slope_between(curve.n[-3:], excess[-3:]), 2)
+
+    schedules = summary_of("svm-growth").c_n.values.tolist()
+    rows = (
+        [f"{loss}, s = {s}", *(slope(loss, s, c_n) for c_n in schedules)]
+        for loss, s in (("hinge", 2), ("hinge", 3), ("hinge", 4), ("exponential", 1))
+    )
+    return (
+        "## How slowly c_n must grow\n\nThe slope of the oracle bound's own excess over the last three n, "
+        "for each c_n. That excess tends to 0 only if c_n = o(n^(2/s)), or for the exponential loss if c_n "
+        "stays "
+        "below about (ln n)²/8.\n\n" + table(["loss", *(f"`{c_n}`" for c_n in schedules)], rows)
+    )
+
+
+SVM = Page(
+    "svm",
+    "Support vector machines",
+    "Does the hinge risk fall like 1/n on separable data, at a fixed C as with a hard margin?",
+    "The separable problem is linear in five dimensions. With no margin every sample is separable, but the "
+    "population is not, and no rate is promised. With noisy labels, on four atoms, the bounds converge "
+    "only if c_n grows slowly enough; at c_n = (ln n)²/32 no power of n is to be expected.",
+    lambda: (
+        f"With a margin, the risk has the slope {MARGINS[1].last} at C = 1 and {MARGINS[2].last} for the "
+        f"hard margin, where −1 is promised, and the bounds are {looseness_range(MARGINS[1:])} loose."
+    ),
+    [
+        plotted(
+            plots.learning_curves,
+            "svm-separable",
+            "risk",
+            "The hinge risk on data with a margin of 0.2. The legend's slopes are over all n.",
+            quantity="risk",
+            margin=0.2,
+        ),
+        plotted(
+            plots.bound_chain,
+            "svm-separable",
+            "chain",
+            "The LOO error at C = 1 under each bound on it. Equal right sides share a line.",
+            **MARGINS[1].cell,
+        ),
+        plotted(
+            plots.learning_curves,
+            "svm-growth",
+            "growth",
+            "With noisy labels and s = 4: the excess risk, and in the same colour that of its oracle bound.",
+            loss="hinge",
+            s=4,
+            bounds="power_oracle",
+            predicted=False,
+        ),
+    ],
+    [*MARGINS, *MISTAKES, *NOISY_LABELS],
+    _growing_bounds,
+)
+
+TABLES = ("penguins", "breast-cancer")
+ORACLES = {"squared": "least_squares_oracle", "hinge": "svm_oracle", "logistic": "lipschitz_oracle"}
+REAL = [
+    Case(f"{study}, {loss}, c_n = √n", study, {"loss": loss, "c_n": "sqrt(n)"}, bound=bound)
+    for study in TABLES
+    for loss, bound in ORACLES.items()
+]
+
+
+def _error_rates() -> str:
+    rows = (
+        [
+            study,
+            loss,
+            *(
+                Case("", study, {"loss": loss, "c_n": "n"}, quantity=quantity).value
+                for quantity in ("loo_misclassification", "misclassification_risk")
+            ),
+        ]
+        for study in TABLES
+        for loss in ("hinge", "logistic")
+    )
+    heading = "## Misclassification\n\nThe share of mistakes at c_n = n and the largest n.\n\n"
+    return heading + table(["data", "loss", "LOO", "true"], rows)
+
+
+REAL_DATA = Page(
+    "real-data",
+    "Real data",
+    "How loose are the oracle bounds on real tables?",
+    "The rows of each table are the population, so true risks are exact. Draws are with replacement: this "
+    "is not cross-validation of the table. The reference predictor knows every row, so the excess is the "
+    "whole risk and no rate is promised. Nor can these slopes settle: a larger n only repeats the rows, "
+    "until the machine has them all by heart. The data come with their [sources and "
+    "licences](../studies/data/README.md).",
+    lambda: f"At c_n = √n and n = {REAL[0].curve.n[-1]:,.0f} they are {looseness_range(REAL)} loose.",
+    [
+        plotted(
+            plots.bound_chain,
+            study,
+            "chain",
+            f"The hinge loss's LOO error on {study}, under each bound on it. Equal right sides share a line.",
+            loss="hinge",
+            c_n="sqrt(n)",
+        )
+        for study in TABLES
+    ],
+    REAL,
+    _error_rates,
+)

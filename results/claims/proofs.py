@@ -1,0 +1,142 @@
+"""Where the oracle bounds lose what they lose, and what the rival argument would lose."""
+
+import numpy as np
+from cases import Case, looseness_range, slope_between, table
+from matplotlib.axes import Axes
+from pages import BOUNDS, Illustration, Page, plotted, statements
+
+from oneout import plots
+from oneout.analysis.estimates import Measure
+from oneout.analysis.readings import Step, steps_of
+from oneout.analysis.wording import estimate, signed, times
+from oneout.plots import _canvas as canvas
+
+BEST = {"c_n": "n^min(1/2, 1/s)", "inputs": "bounded", "noise_law": "gaussian"}
+PROOFS = [
+    Case("least squares on a spline", "spline-rough", {"loss": "squared"}, bound="least_squares_oracle"),
+    Case("s = 4 on a linear problem", "exponents", {"s": 4, **BEST}, bound="power_oracle"),
+    Case("the absolute loss on a square", "lipschitz", {"loss": "absolute"}, bound="lipschitz_oracle"),
+    Case(
+        "the exponential loss on four atoms",
+        "svm-growth",
+        {"loss": "exponential", "c_n": "log(n)^2/32"},
+        bound="exponential_oracle",
+    ),
+    Case("the hinge loss on a square", "lipschitz", {"loss": "hinge"}, bound="svm_oracle"),
+]
+
+
+def _largest_steps() -> str:
+    def largest(case: Case) -> str:
+        step = max(steps_of(case.curve, case.bound), key=lambda step: step.share[-1])
+        return f"`{step.name}` for {case.text} ({step.share[-1]:.0%} of the gap)"
+
+    return f"At the largest n the costliest step is {'; '.join(map(largest, PROOFS))}."
+
+
+def _step_row(step: Step) -> list[str]:
+    slack = step.slack
+    nothing = abs(slack.mean[-1]) <= slack.resolution[-1]
+    added = "none" if nothing else estimate(slack.mean[-1], slack.margin[-1])
+    return [f"`{step.name}`", added, f"{step.share[-1]:z.1%}"]
+
+
+def _step_tables() -> str:
+    parts, used = [], {}
+    for case in PROOFS:
+        steps = steps_of(case.curve, case.bound)
+        used |= {step.name: case.study for step in steps}
+        parts += [
+            f"## `{case.bound}`, for {case.text}",
+            f"At n = {case.curve.n[-1]:,.0f} its looseness is {times(case.looseness)}.",
+            table(["step", "slack that it adds", "share of the gap"], map(_step_row, steps)),
+        ]
+    return "\n\n".join([*parts, "## Sources", statements(used)])
+
+
+SLACK = Page(
+    "slack",
+    "Where the slack is",
+    "Which step of its proof makes each oracle bound loose?",
+    "Each proof is a chain of inequalities from the LOO error up to the bound. A step's slack is its right "
+    "side less that of the step before, as `oneout.proof_steps` gives it.",
+    _largest_steps,
+    [
+        plotted(
+            plots.proof_steps,
+            case.study,
+            case.bound.replace("_", "-"),
+            f"The slack of each step towards `{case.bound}`, for {case.text}.",
+            bound=case.bound,
+            **case.cell,
+        )
+        for case in PROOFS
+    ],
+    more=_step_tables,
+)
+
+OURS, RIVAL = "lipschitz_expected_gap", "uniform_stability_tail"
+MACHINES = [{"loss": loss, "c_n": c_n} for c_n in ("n^(1/4)", "sqrt(n)") for loss in ("logistic", "absolute")]
+RIVALS = {
+    bound: [Case(f"{cell['loss']}, c_n = {cell['c_n']}", "stability", cell, bound=bound) for cell in MACHINES]
+    for bound in (OURS, RIVAL)
+}
+
+
+def _added(case: Case) -> np.ndarray:
+    """What the bound adds to the training error, which is a constant."""
+    return case.curve.of_bound(case.bound, "rhs") - case.curve["train_error_mean"]
+
+
+def _slope_of_added(case: Case) -> str:
+    late = case.curve.n >= case.last_decade[0]
+    return signed(slope_between(case.curve.n[late], _added(case)[late]), 2)
+
+
+def _draw_rivals(ax: Axes) -> None:
+    ours, rival = RIVALS[OURS][-2], RIVALS[RIVAL][-2]
+    n, gap = ours.curve.n, Measure("gap", OURS)(ours.curve)
+    canvas.logarithmic(ax)
+    for index, case in enumerate((rival, ours)):
+        canvas.trace(ax, n, _added(case), None, case.bound, **canvas.style(index))
+    canvas.trace(ax, n, _added(ours) - gap.mean, gap.margin, "E Z − E T, measured", color="black", marker="o")
+    canvas.sample_sizes(ax, n)
+    canvas.finish(ax, ours.text, "sample size $n$", "above the training error")
+
+
+def _rival_tables() -> str:
+    pairs = list(zip(RIVALS[OURS], RIVALS[RIVAL], strict=True))
+    slopes = ([ours.text, _slope_of_added(ours), _slope_of_added(rival)] for ours, rival in pairs)
+    return "\n\n".join(
+        [
+            "## Slopes\n\nOf what each bound adds to the training error, over the last decade.",
+            table(["curve", f"`{OURS}`", f"`{RIVAL}`"], slopes),
+            "## Bounds",
+            table(BOUNDS, (case.bound_row() for pair in pairs for case in pair)),
+            statements(dict.fromkeys(RIVALS, "stability")),
+        ]
+    )
+
+
+STABILITY = Page(
+    "stability",
+    "Against uniform stability",
+    "Does the leave-one-out argument beat uniform stability, as the first paper claims?",
+    "Both bound the risk by the training error plus a term: c_n/n for the paper, and about c_n/√n for "
+    "stability. They do not promise the same thing, since the first holds in the mean and the second with "
+    "95% confidence.",
+    lambda: (
+        f"At c_n = √n the paper's term has the slope {_slope_of_added(RIVALS[OURS][-2])} and its rival's "
+        f"{_slope_of_added(RIVALS[RIVAL][-2])}; at n = {RIVALS[OURS][0].curve.n[-1]:,.0f} the paper's bound "
+        f"is {looseness_range(RIVALS[OURS])} loose, and the rival {looseness_range(RIVALS[RIVAL])}."
+    ),
+    [
+        Illustration(
+            "stability",
+            "terms",
+            "What each bound adds to the training error, and by how much the LOO error really exceeds it.",
+            _draw_rivals,
+        )
+    ],
+    more=_rival_tables,
+)

@@ -1,0 +1,288 @@
+"""The rates of convergence that the two papers state."""
+
+import math
+
+from cases import Case, against_bounds, looseness_range, slope_between, table
+from pages import Page, plotted
+
+from oneout import plots
+from oneout.analysis.wording import signed
+
+NOISY = {"count": "round(sqrt(n))", "noise": 0.5, "c_n": "sqrt(n)"}
+CLEAN = {"count": "n", "noise": 0, "c_n": "n"}
+ATOMS = [
+    Case(text, "worst-case", cell, predicted=predicted, sharp=True, bound="least_squares_oracle")
+    for text, cell, predicted in (
+        ("√n atoms, c_n = √n", NOISY, -0.5),
+        ("n atoms, no noise, c_n = n", CLEAN, -1),
+    )
+]
+
+
+def _on_atoms() -> str:
+    noisy, clean = ATOMS
+    trivial = (slope_between(c.curve.n, c.curve["zero_risk"] - c.curve["reference_risk"]) for c in ATOMS)
+    return (
+        f"The slopes are {noisy.last} with noise ({noisy.verdict}) and {clean.last} without "
+        f"({clean.verdict}), and on these two problems the bound is {looseness_range(ATOMS)} loose; but p = "
+        f"0 has the slopes {' and '.join(signed(slope, 2) for slope in trivial)} there too."
+    )
+
+
+WORST_CASE = Page(
+    "worst-case",
+    "The worst-case rates",
+    "Are the first paper's rates for least squares attained: n^(−1/2) with noise, and 1/n without?",
+    "Inputs are uniform on m atoms, with K = 1[x = x'] and a target of norm 1. The number of atoms grows "
+    "with n, which makes the problem as hard as the bound allows, and shrinks the target's values to "
+    "m^(−1/2). The looseness here is no upper limit: compare the [splines](2-splines.md).",
+    _on_atoms,
+    [
+        plotted(
+            plots.learning_curves,
+            "worst-case",
+            name,
+            f"The excess risk on {case.text}, with that of the oracle bound and of p = 0.",
+            bounds=case.bound,
+            **case.cell,
+        )
+        for name, case in zip(("noisy", "noise-free"), ATOMS, strict=True)
+    ],
+    ATOMS,
+)
+
+LARGE = (2**14, 2**20)
+SHAPES = {1: ("spline-rough", -2 / 3), 2: ("spline-smooth", -4 / 5)}
+SPLINE_CASES = [
+    Case(
+        f"r = {r}, {loss}",
+        study + "-absolute" * (loss == "absolute"),
+        {"loss": loss},
+        predicted=predicted,
+        sharp=True,
+        bound="least_squares_oracle" if loss == "squared" else "lipschitz_oracle",
+    )
+    for r, (study, predicted) in SHAPES.items()
+    for loss in ("squared", "logistic", "absolute")
+]
+INTEGRATED = [
+    Case(
+        f"r = {r}, squared, noise integrated out",
+        study,
+        {"loss": "squared"},
+        predicted=predicted,
+        sharp=True,
+        bound="ridge_dimension_oracle",
+        quantity="integrated_excess",
+    )
+    for r, (study, predicted) in SHAPES.items()
+]
+
+
+def _on_splines() -> str:
+    rough, smooth = (case.rate(LARGE) for case in INTEGRATED)
+    oracles = [case for case in SPLINE_CASES if case.bound == "least_squares_oracle"]
+    return (
+        f"From n = {LARGE[0]:,} to {LARGE[1]:,} least squares has the slopes {rough} and {smooth}, where "
+        f"the limits are −2/3 and −4/5 and finite-n theory gives {signed(rough.finite_n, 4)} and "
+        f"{signed(smooth.finite_n, 4)}; at the end the first paper's bound is {looseness_range(oracles)} "
+        f"loose, and `ridge_dimension_oracle` {looseness_range(INTEGRATED)}."
+    )
+
+
+SPLINES = Page(
+    "splines",
+    "Spline rates",
+    "On splines of smoothness r, does the excess risk fall like n^(−2r/(2r+1)), and which bound sees that?",
+    "The second paper proves these rates for a ball and a smooth loss. They carry over by reading λ as "
+    "1/c_n, and to the absolute loss by analogy. At these c_n the first paper's oracle bounds fall only "
+    "like c_n/n. For least squares, `integrated_excess` is the LOO excess with the noise integrated out, "
+    "which needs few draws.",
+    _on_splines,
+    [
+        *(
+            plotted(
+                plots.learning_curves,
+                study,
+                "rates",
+                f"The excess risk at smoothness {r}. The legend's slopes are over all n.",
+            )
+            for r, (study, _) in SHAPES.items()
+        ),
+        plotted(
+            plots.learning_curves,
+            "spline-rough",
+            "bounds",
+            "Least squares at smoothness 1, under the first paper's oracle bound and the one that uses D_λ.",
+            quantity="integrated_excess",
+            loss="squared",
+            bounds=["least_squares_oracle", "ridge_dimension_oracle"],
+            predicted=False,
+        ),
+    ],
+    [*INTEGRATED, *SPLINE_CASES],
+)
+
+TAILS = {  # and the exponents s for which they have the moments that the bound needs
+    "light tails": ({"inputs": "bounded", "noise_law": "gaussian"}, (1, 1.5, 2, 3, 4)),
+    "heavy noise": ({"inputs": "bounded", "noise_law": "student_t"}, (1, 1.5, 2)),
+    "heavy inputs": ({"inputs": "student_t", "noise_law": "gaussian"}, (1,)),
+}
+POWERS = [
+    Case(
+        f"s = {s}, {name}",
+        "exponents",
+        {"s": s, "c_n": "n^min(1/2, 1/s)", **tails},
+        predicted=-min(0.5, 1 / s) if s in promised else math.nan,
+        bound="power_oracle",
+    )
+    for name, (tails, promised) in TAILS.items()
+    for s in ((1, 1.5, 2, 3, 4) if name == "light tails" else (1, 2, 4))
+]
+
+
+def _robustness() -> str:
+    rows = (
+        [
+            f"{s:g}",
+            *(Case("", "exponents", {"s": s, "c_n": "n", **tails}).value for tails, _ in TAILS.values()),
+        ]
+        for s in TAILS["light tails"][1]
+    )
+    return (
+        "## Tails alone\n\nThe excess risk at c_n = n and the largest n. A mean has no interval where the "
+        "tails are too heavy for one.\n\n" + table(["s", *TAILS], rows)
+    )
+
+
+EXPONENTS = Page(
+    "exponents",
+    "The exponent s, and heavy tails",
+    "Does the loss |p − y|^s converge as Corollary 5.1 promises, like n^(−1/2) for s ≤ 2 and n^(−1/s) "
+    "beyond?",
+    "The problem is linear in five dimensions, and heavy tails are Student's with 5 degrees of freedom. The "
+    "corollary asks more of the tails as s grows. The slopes are at its best c_n, which is n^min(1/2, 1/s).",
+    lambda: (
+        f"With five dimensions, {against_bounds(POWERS)}, and the bound is {looseness_range(POWERS)} loose."
+    ),
+    [
+        plotted(
+            plots.learning_curves,
+            "exponents",
+            name.replace(" ", "-"),
+            f"The excess risk with {name}, at a c_n so large that the penalty hardly matters.",
+            c_n="n",
+            predicted=False,
+            **tails,
+        )
+        for name, (tails, _) in TAILS.items()
+    ],
+    POWERS,
+    _robustness,
+)
+
+TERMS = [
+    Case(
+        f"LOO error of n kernel terms, s = {s}",
+        "approximation" if s <= 2 else "approximation-large-s",
+        {"s": s},
+        predicted=-min(s, 2) / 2,
+        bound="approximation_rate",
+        quantity="loo_error",
+    )
+    for s in (1, 1.5, 2, 3, 4)
+]
+CUSPS = [
+    Case(
+        f"cusp, {kernel} kernel, c_n = n^(3/4)",
+        "universal",
+        {"kernel": kernel, "c_n": "n^(3/4)"},
+        bound="least_squares_oracle",
+    )
+    for kernel in ("gaussian", "laplacian")
+]
+APPROXIMATION = Page(
+    "approximation",
+    "Approximation and universal learning",
+    "How fast do n kernel terms approximate a target in H, and is a target outside H learnt at all?",
+    "Without noise, the s-th power of the L_s error is at most of order n^(−s/2) for s ≤ 2, and 1/n "
+    "beyond, at a c_n that the bound prescribes. A universal kernel learns a continuous target outside H, "
+    "here a cusp, if c_n → ∞ and c_n = o(n), at no promised rate. The Gaussian kernel nears a cusp more "
+    "slowly than any power of c_n, so that slope cannot settle.",
+    lambda: (
+        f"In H, {against_bounds(TERMS)}; on the cusp the slopes are {CUSPS[0].last} with the Gaussian kernel "
+        f"and {CUSPS[1].last} with the Laplacian."
+    ),
+    [
+        *(
+            plotted(
+                plots.learning_curves,
+                study,
+                "rates",
+                f"The LOO error on a noise-free spline, for {exponents}. The legend's slopes are over all n.",
+                quantity="loo_error",
+            )
+            for study, exponents in (("approximation", "s ≤ 2"), ("approximation-large-s", "s > 2"))
+        ),
+        plotted(plots.learning_curves, "universal", "rates", "The excess risk of least squares on the cusp."),
+    ],
+    [*TERMS, *CUSPS],
+)
+
+BALLS = [
+    Case(f"{text}, {loss}", f"dimension-{study}", {"loss": loss, **cell}, predicted=predicted, bound=bound)
+    for text, study, cell, predicted, bound, losses in (
+        ("√n atoms", "worst", {}, -1 / 2, "worst_case_rate", ["squared"]),
+        ("d = 5", "finite", {}, -1, "finite_dimension_rate", ["squared", "logistic"]),
+        ("spline, r = 1", "spline", {"smoothness": 1}, -2 / 3, "spline_rate", ["squared", "logistic"]),
+        ("spline, r = 2", "spline", {"smoothness": 2}, -4 / 5, "spline_rate", ["squared", "logistic"]),
+        ("exponential kernel", "exponential", {}, -1, "exponential_kernel_rate", ["squared", "logistic"]),
+    )
+    for loss in losses
+]
+
+
+def _first_word(case: Case, bound: str) -> str:
+    curve = case.curve
+    useful = curve.of_bound(bound, "rhs") < curve["zero_risk"] - curve["reference_risk"]
+    return f"{curve.n[useful][0]:,.0f}" if useful.any() else "none"
+
+
+def _first_words() -> str:
+    general = ["effective_dimension_excess", "effective_dimension_diameter", "worst_case_rate"]
+    rows = ([case.text, *(_first_word(case, bound) for bound in (*general, case.bound))] for case in BALLS)
+    return (
+        "## When the bounds begin to say something\n\nThe first n of the grid at which each beats p = 0.\n\n"
+        + table(["curve", *(f"`{bound}`" for bound in general), "its own rate"], rows)
+    )
+
+
+DIMENSION = Page(
+    "dimension",
+    "Effective dimension",
+    "Does the empirical minimiser over a ball converge at the second paper's rates, and are its constants "
+    "usable?",
+    "The ball has radius 1, and the bounds hold with 95% confidence. The exponential kernel's rate is 1/n "
+    "up to a factor ln n / ln ln n, which the predicted slope leaves out. The splines' series is cut at 96 "
+    "frequencies, which caps D_λ.",
+    lambda: (
+        f"At n = {BALLS[0].curve.n[-1]:,.0f} the bounds are {looseness_range(BALLS)} loose, and "
+        f"{against_bounds(BALLS)}."
+    ),
+    [
+        plotted(
+            plots.bound_chain,
+            "dimension-spline",
+            "chain",
+            "The excess risk of least squares on the spline of smoothness 2, under each bound on it.",
+            loss="squared",
+            smoothness=2,
+        ),
+        plotted(plots.effective_dimension, "dimension-spline", "dimension", "D_λ of the two splines."),
+        plotted(
+            plots.effective_dimension, "dimension-exponential", "dimension", "D_λ of the kernel exp(xx')."
+        ),
+    ],
+    BALLS,
+    _first_words,
+)
