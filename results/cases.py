@@ -99,6 +99,12 @@ class Case:
         return self.last.verdict or ("falls" if self.last.high < 0 else "does not clearly fall")
 
     @property
+    def optimum_slope(self) -> float:
+        """Of the regularised optimum's excess over the last decade."""
+        late = self.curve.n >= (self.last_decade or self.curve.n)[0]
+        return slope_between(self.curve.n[late], self.curve["regularised_excess"][late])
+
+    @property
     def doubt(self) -> str:
         """Why the last decade gives no slope, or not yet the limit. Empty if nothing says so."""
         if math.isnan(self.last.low):
@@ -106,8 +112,7 @@ class Case:
         if not self.moving and not self.last.misses:
             return ""
         facts = [f"the slope went from {self.before} to {self.last}"] * self.moving
-        late = self.curve.n >= (self.last_decade or self.curve.n)[0]
-        optimum = slope_between(self.curve.n[late], self.curve["regularised_excess"][late])
+        optimum = self.optimum_slope
         if self.quantity in ("excess_risk", "risk", "loo_error") and not math.isnan(optimum):
             facts.append(
                 f"the regularised optimum, which needs no sample, ends with the slope {signed(optimum)}"

@@ -54,6 +54,10 @@ class TunedCase(Case):
     def _fit(self, n_range: tuple[float, float] | None) -> xr.Dataset:
         return oneout.fit_rates(_tuned()[self.quantity], n_range=n_range)
 
+    @property
+    def optimum_slope(self) -> float:
+        return math.nan  # an optimum belongs to one c_n
+
 
 NO_RIDGE = _power_law("no ridge", SOURCE, 0, "inf", math.inf)
 PLATEAU = _power_law("no ridge", SOURCE, 0.03, "inf", math.inf)
