@@ -96,6 +96,13 @@ def test_the_only_worker_is_restarted_when_it_freezes():
     assert simulation.run(until=60).stored().keys() == EVERY
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_workers_that_freeze_before_their_first_pulse_are_restarted(workers):
+    simulation = simulated(workers=workers)
+    simulation.frozen.update(simulation.roster)
+    assert simulation.run(until=1000).stored() == dict.fromkeys(EVERY, 1)
+
+
 @pytest.mark.parametrize("threads", [1, 4])
 @pytest.mark.parametrize(
     "killers",

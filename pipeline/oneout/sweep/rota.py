@@ -18,6 +18,7 @@ from oneout.sweep.tasks import DrawTask, Errand, FactsTask
 
 PULSE_SECONDS = 2.0  # at least; more on a large cluster
 SILENT_PULSES = 5  # that a task may miss before it is given out again
+LONGEST_SILENCE = 600.0  # seconds, of a worker whose task went to another; enough to load oneout
 FACTS_PATIENCE = 300.0  # seconds; constants have no pace to go by, and may rightly outlast many fits
 ERRAND_SECONDS = 3600.0
 MOST_DEATHS = 64  # pieces in a row that lose their workers, after which the search for the culprits ends
@@ -213,6 +214,8 @@ class Rota:
     def _missed(self, flight: Flight, silence: float, now: float) -> None:
         """It is frozen, cut off, or in a long call that holds the GIL. So it may yet come back."""
         if flight not in (copies := self._open.get(ticket := flight.ticket, [])):
+            if silence > LONGEST_SILENCE and flight.address not in self._resting:
+                self._restart(flight.address, now)  # or an unwanted task holds its thread for ever
             return
         grace = SILENT_PULSES * flight.terms.pulse_seconds
         if silence > grace + self._patience(flight):
