@@ -4,6 +4,7 @@ python benchmarks/kills.py [--faults 1000] [--seed 1] [--at-once 4]
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -30,9 +31,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     started, seeds, counts = time.monotonic(), count(arguments.seed), Counter()
-    with tempfile.TemporaryDirectory() as root, ThreadPoolExecutor(arguments.at_once) as threads:
+    print(f"Logs and folders are in {(root := Path(tempfile.mkdtemp()))}, and stay there if a seed fails.")
+    with ThreadPoolExecutor(arguments.at_once) as threads:
         with local(Need(0, 20), 1) as workers:
-            ordeal = Ordeal(Path(root), workers.client, rounds=1, volleys=21)
+            ordeal = Ordeal(root, workers.client, rounds=1, volleys=21)
         while counts.total() < arguments.faults:
             batch = list(islice(seeds, arguments.at_once))
             for seed, landed in zip(
@@ -40,6 +42,7 @@ def main() -> None:
             ):
                 print(f"seed {seed}: equal to the undisturbed run after {landed.total()} faults", flush=True)
                 counts += landed
+    shutil.rmtree(root)
     for fault, times in sorted(counts.items()):
         print(f"{times:4}  {fault}")
     print(f"{counts.total()} faults in {(time.monotonic() - started) / 60:.0f} minutes")

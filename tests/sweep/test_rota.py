@@ -115,6 +115,13 @@ def test_only_the_fits_at_fault_are_given_up(killers, threads):
     assert simulation.stored() == dict.fromkeys(EVERY - killers, 1)
 
 
+def test_a_fit_that_never_ends_is_named_though_its_workers_died_before():
+    hung, costs = ("n", CELLS[0], 0), iter([DEADLY, DEADLY])
+    task = DrawTask("n", {CELLS[0]: None}, np.arange(1))
+    simulation = Simulation([task], {"n": 16}, lambda task: next(costs, math.inf))
+    assert simulation.run(until=1000).named().keys() == {hung}
+
+
 def test_the_search_ends_if_everything_kills():
     simulation = simulated(usual=DEADLY).run()
     assert simulation.failed().keys() == EVERY and AMONG_KILLERS in simulation.failed().values()

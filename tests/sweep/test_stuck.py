@@ -84,6 +84,18 @@ def test_a_frozen_worker_and_a_draw_in_compiled_code_hold_up_nothing(out, tmp_pa
     assert tally(out) == (59, 1, 0) and "Traceback" not in command.output
 
 
+def test_a_new_worker_that_is_slow_to_load_the_study_is_left_to_it(out, tmp_path, traps, start):
+    """If it were restarted for its silence, so would each one after it."""
+    traps.set("dawdle")
+    command = start("run", saved(study(60), tmp_path / "s.toml"), "--out", out, "--workers", 1, program=HASTY)
+    command.reach(lambda: stored(out))
+    traps.set("load-slowly")
+    command.workers()[0].kill()
+    wait_for(lambda: command.ended or len(list(traps.folder.glob("loading-*"))) > 1)
+    assert len(list(traps.folder.glob("loading-*"))) == 1
+    assert command.finish() == 0 and tally(out) == (120, 0, 0), command.output
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -4,6 +4,7 @@ A trap is a file in the folder $ONEOUT_TEST_TRAPS named ACTION-N-DRAW, or ACTION
 Traps are no part of a study, so a test can lift them and run the same study again.
 """
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -18,6 +19,11 @@ import oneout
 def is_set(*names):
     folder = os.environ.get("ONEOUT_TEST_TRAPS")
     return bool(folder) and any(os.path.exists(f"{folder}/{name}") for name in names)
+
+
+if multiprocessing.parent_process() and is_set("load-slowly"):
+    Path(os.environ["ONEOUT_TEST_TRAPS"], f"loading-{os.getpid()}").touch()
+    time.sleep(8)
 
 
 def hangs_now(n, draw):

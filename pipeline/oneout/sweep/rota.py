@@ -139,6 +139,8 @@ class Rota:
             ticket, patience = flight.ticket, self._patience(flight)
             if ticket.slow and self._waiting:  # or one that never ends would starve the rest
                 patience = max(_LONGER_TURN * ticket.slow, ticket.job.patience if ticket.job else 0)
+            elif ticket.alone and ticket.job and not ticket.slow:  # it answers, so it is slow and no killer
+                patience = ticket.job.patience
             if patience <= pulse.age < flight.terms.step_seconds:
                 self.events.append(Recall(flight, pulse.done))
 

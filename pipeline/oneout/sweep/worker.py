@@ -74,17 +74,21 @@ def recall(order: Order, number: int, done: int) -> None:
 def execute(order: Order, number: int, task: Task, terms: Terms) -> None:
     worker = get_worker()
 
-    def send(message: Pulse | Receipt) -> None:
-        # It may have joined after the check at the start, or the run may have ended without it.
+    def check() -> None:
+        """It may have joined after the check at the start, or the run may have ended without it."""
         if reason := objection(order):
             raise Stopped(reason)
+
+    def send(message: Pulse | Receipt) -> None:
+        check()
         worker.log_event(order.token, pickle.dumps((number, message)))
 
     def compute(items: slice) -> Any:
         return task.call() if isinstance(task, Errand) else task.part(items).compute(study)
 
-    send(Pulse())
+    check()
     host, study = socket.gethostname(), _load(order)
+    send(Pulse())  # only now: once it has answered, a worker is restarted for a much shorter silence
     if not isinstance(task, Errand) and task.sample not in study.samples:
         raise Stopped(f"A worker on {host} has another version of a plug-in module. Install the same.")
     _running[order.token, number] = steps = Steps(compute, task.items, terms, task.sample not in _warm)
