@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def borrowed(_context: Any, kind: Any) -> Any:
-    """An array, or a record of arrays, without its reference counts: only for arguments that Python holds.
+    """An array, or a record of arrays, without its reference counts: only for arguments that a caller holds.
 
     Counting takes an atomic step for each array at each call, which is half of the time of a small fold.
     """

@@ -24,6 +24,9 @@ compiled = partial(_compile, fastmath={"contract", "reassoc", "nsz"})
 # The same, for functions that only compiled code calls.
 inner = partial(compiled, no_cpython_wrapper=True)
 
+# For a step of a hot loop. A call would pass each array of its records as seven words.
+fused = partial(inner, forceinline=True)
+
 # Each operation rounds once, as written: what error-free transformations need.
 strict = partial(_compile, fastmath=False)
 

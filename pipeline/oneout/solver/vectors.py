@@ -1,10 +1,10 @@
 """Vector steps for compiled code. Plain loops compile far faster than array expressions."""
 
 from oneout.arrays import Array
-from oneout.solver.compiled import inner
+from oneout.solver.compiled import fused
 
 
-@inner
+@fused
 def dot(u: Array, v: Array) -> float:
     total = 0.0
     for i in range(len(u)):
@@ -12,13 +12,13 @@ def dot(u: Array, v: Array) -> float:
     return total
 
 
-@inner
+@fused
 def add_scaled(target: Array, scale: float, source: Array) -> None:
     for i in range(len(target)):
         target[i] += scale * source[i]
 
 
-@inner
+@fused
 def assign(target: Array, source: Array) -> None:
     for i in range(len(target)):
         target[i] = source[i]

@@ -20,7 +20,7 @@ class Screen(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The full fit on m of the points. Its f free points come first."""
+    """The full fit on m of the points. In a patch for `refits`, its f free points come first."""
 
     fit: Candidate
     drift: float

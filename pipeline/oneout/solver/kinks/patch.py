@@ -91,7 +91,7 @@ class PatchSolver:
 
     @cached_property
     def _tableau(self) -> Tableau:
-        return tableau_of(self._matrix, self.span.triangle)
+        return tableau_of(self._matrix, np.arange(len(self.span.free)), self.span.triangle)
 
     def follow(self, folds: Indices, shrink: Array) -> Traced:
         """By the tableau. The folds are all members of the patch, or none is."""

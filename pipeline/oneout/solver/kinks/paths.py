@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oneout.arrays import Array, Mask
+from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, inner, scalar
 from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
@@ -102,11 +103,12 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
 
     columns: (·, m), the column of M for each of `batch.row`
     """
-    lines, count, first_free = fit.lines, len(fit.a), len(tableau.triangle)
+    fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))  # type: ignore[call-arg]
+    lines, count, was_free = fit.lines, len(fit.a), tableau.is_free
     first_x, first_lower, first_upper = np.empty(count), np.empty(count), np.empty(count)
     for i in range(count):
         first_x[i], first_lower[i], first_upper[i] = _limits(
-            lines, i, fit.a[i], fit.p[i], fit.rounding[i], i < first_free
+            lines, i, fit.a[i], fit.p[i], fit.rounding[i], was_free[i]
         )
     x, lower, upper = np.empty(count), first_lower.copy(), first_upper.copy()
     pivots = np.empty((BREAKPOINTS, count))  # the column of each sweep, as it was just before
@@ -118,7 +120,7 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         assign(b, fit.a)
         assign(rate, columns[row])
         for i in range(count):
-            free[i] = i < first_free
+            free[i] = was_free[i]
         k, left = row if batch.members else -1, batch.outside[fold]  # what is left of the change in a_k
         inverse_norm, sweeps = tableau.inverse_norm, 0
         if k >= 0:
@@ -191,10 +193,11 @@ def _certify(
     """Fill in the outcome of the paths whose coefficients are `out.a`, by Lemmas 7.1 to 7.4.
 
     rows: (·, m), the row of G for each of `batch.row`
-    moves: (b, m), the change of the first f coefficients times their rows of G; it is overwritten
+    moves: (b, m), the change of the tableau's free coefficients times their rows of G; it is overwritten
     """
+    patch, tableau, rows, paths, moves, out = borrowed((patch, tableau, rows, paths, moves, out))  # type: ignore[call-arg]
     fit, screen, precision = patch.fit, patch.screen, patch.precision
-    root, count, first_free = fit.root, len(fit.a), len(tableau.triangle)
+    root, count, was_free = fit.root, len(fit.a), tableau.is_free
     lines = Polylines(fit.lines.y, fit.lines.low.copy(), fit.lines.high.copy(), fit.lines.epsilon)
     change, p, rounding, points = np.empty(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
     for fold, k in enumerate(batch.row):
@@ -207,7 +210,7 @@ def _certify(
         for i in range(count):
             points[size] = i
             size += paths.free[fold, i]
-            if i >= first_free and change[i] != 0:
+            if change[i] != 0 and not was_free[i]:
                 add_scaled(move, change[i], tableau.matrix[i])
         noise, own_move = precision * total, dot(change, row) + outside * own_root**2
         for i in range(count):
@@ -252,7 +255,7 @@ def trace(patch: Patch, tableau: Tableau, batch: Batch, columns: Array, rows: Ar
     _follow(patch.fit, tableau, batch, columns, out.a, paths)
     changes = np.empty((folds, size))
     for fold in range(folds):
-        for i in range(size):
-            changes[fold, i] = out.a[fold, i] - patch.fit.a[i]
-    _certify(patch, tableau, batch, rows, paths, np.dot(changes, tableau.matrix[:size]), out)
+        for place, i in enumerate(tableau.free):
+            changes[fold, place] = out.a[fold, i] - patch.fit.a[i]
+    _certify(patch, tableau, batch, rows, paths, np.dot(changes, tableau.free_rows), out)
     return out

@@ -1,4 +1,4 @@
-"""The tableau M: G swept on the f free points F, which come first. N are the other points.
+"""The tableau M: G swept on the f free points F. N are the other points.
 
     M = [ −G_FF⁻¹        G_FF⁻¹·G_FN             ]
         [ G_NF·G_FF⁻¹    G_NN − G_NF·G_FF⁻¹·G_FN ]
@@ -11,16 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array
+from oneout.arrays import Array, Indices, Mask
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.vectors import add_scaled
+from oneout.solver.vectors import add_scaled, assign
 
 BLOCK = 24  # rows of a triangle that are substituted by loops; the rest is a matrix product
+PANEL = 64  # columns of M that are made at a time, so that their temporaries are small
 
 
 class Tableau(NamedTuple):
     matrix: Array  # G on the patch, (m, m)
     swept: Array  # M, (m, m)
+    free: Indices  # F, (f,)
+    others: Indices  # N, (m − f,)
+    is_free: Mask  # (m,)
+    free_rows: Array  # of G, (f, m)
     triangle: Array  # R with G_FF = RᵀR, (f, f)
     half: Array  # R⁻ᵀ·G_FN, (f, m − f)
     lebesgue: Array  # ‖G_FF⁻¹·G_Fi‖₁ for i in N, (m,)
@@ -52,55 +57,71 @@ def _substitute(triangle: Array, right: Array, transposed: bool) -> None:
 
 
 @inner
-def _halves(triangle: Array, rows: Array) -> Array:
-    """R⁻ᵀ·G_Fk, (f, b), from the rows of G for b points k."""
-    half = np.empty((len(triangle), len(rows)))
-    for k in range(len(rows)):
-        for i in range(len(triangle)):
-            half[i, k] = rows[k, i]
+def _halves(triangle: Array, free: Indices, rows: Array, chosen: Indices) -> Array:
+    """R⁻ᵀ·G_Fk, (f, b), for the b points k whose rows of G are chosen."""
+    half = np.empty((len(free), len(chosen)))
+    for place, k in enumerate(chosen):
+        for i, j in enumerate(free):
+            half[i, place] = rows[k, j]
     _substitute(triangle, half, True)
     return half
 
 
 @inner
-def _fill(columns: Array, triangle: Array, rows: Array, own_half: Array, half: Array) -> None:
-    """The columns of M, (b, m), for points that are not free. It overwrites their `own_half`."""
-    size = len(triangle)
-    seen = np.dot(own_half.T, half)
-    _substitute(triangle, own_half, False)
-    for k in range(len(rows)):
-        for i in range(size):
-            columns[k, i] = own_half[i, k]
-        column, row = columns[k, size:], rows[k, size:]
-        for i in range(len(row)):
-            column[i] = row[i] - seen[k, i]
+def _fill(columns: Array, rows: Array, chosen: Indices, own_half: Array, tableau: Tableau) -> None:
+    """The chosen columns of M, for points that are not free. Their `own_half` becomes G_FF⁻¹·G_Fk.
+
+    columns, rows: (·, m), with the same numbering;  own_half: (f, chosen)
+    """
+    seen, free, others = np.dot(own_half.T, tableau.half), tableau.free, tableau.others
+    _substitute(tableau.triangle, own_half, False)
+    for place, k in enumerate(chosen):
+        column, row = columns[k], rows[k]
+        for i, j in enumerate(free):
+            column[j] = own_half[i, place]
+        for i in range(len(others)):
+            j = np.uintp(others[i])
+            column[j] = row[j] - seen[place, i]
 
 
 @compiled
-def tableau_of(matrix: Array, triangle: Array) -> Tableau:
-    """matrix: G (m, m);  triangle: R (f, f)"""
-    size, count = len(triangle), len(matrix)
-    swept, half = np.empty((count, count)), _halves(triangle, matrix[size:])
-    _fill(swept[size:], triangle, matrix[size:], half.copy(), half)
-    inverse, lebesgue, trace, largest = np.zeros((size, size)), np.zeros(count), 0.0, 0.0
-    for i in range(size):
-        inverse[i, i] = 1
+def tableau_of(matrix: Array, free: Indices, triangle: Array) -> Tableau:
+    """matrix: G (m, m);  free: (f,);  triangle: R (f, f)"""
+    size, count = len(free), len(matrix)
+    is_free, free_rows, inverse = np.zeros(count, np.bool_), np.empty((size, count)), np.zeros((size, size))
+    for i, j in enumerate(free):
+        is_free[j], inverse[i, i] = True, 1
+        assign(free_rows[i], matrix[j])
+    others, found = np.empty(count - size, np.intp), 0
+    for j in range(count):
+        if not is_free[j]:
+            others[found], found = j, found + 1
     _substitute(triangle, inverse, True)
     _substitute(triangle, inverse, False)
-    for j in range(size):
+    swept, lebesgue, trace, largest = np.empty((count, count)), np.zeros(count), 0.0, 0.0
+    for place, j in enumerate(free):
         total = 0.0
-        for i in range(size):
-            swept[j, i], total = -inverse[i, j], total + abs(inverse[i, j])
-        trace, largest = trace + inverse[j, j], max(largest, total)
-        for i in range(size, count):
-            swept[j, i] = swept[i, j]
-            lebesgue[i] += abs(swept[i, j])
-    return Tableau(matrix, swept, triangle, half, lebesgue, min(trace, largest))
+        for other, i in enumerate(free):
+            swept[j, i], total = -inverse[other, place], total + abs(inverse[other, place])
+        trace, largest = trace + inverse[place, place], max(largest, total)
+    half = _halves(triangle, free, matrix, others)
+    tableau = Tableau(
+        matrix, swept, free, others, is_free, free_rows, triangle, half, lebesgue, min(trace, largest)
+    )
+    for start in range(0, len(others), PANEL):
+        chosen = others[start : start + PANEL]
+        own_half = half[:, start : start + PANEL].copy()
+        _fill(swept, matrix, chosen, own_half, tableau)
+        for place, j in enumerate(free):
+            for other, i in enumerate(chosen):
+                swept[j, i] = own_half[place, other]
+                lebesgue[i] += abs(own_half[place, other])
+    return tableau
 
 
 @compiled
 def outside_columns(tableau: Tableau, rows: Array) -> Array:
     """The columns of M for b points outside the patch, from their rows of G. Both have shape (b, m)."""
-    columns = np.empty(rows.shape)
-    _fill(columns, tableau.triangle, rows, _halves(tableau.triangle, rows), tableau.half)
+    columns, every = np.empty(rows.shape), np.arange(len(rows))
+    _fill(columns, rows, every, _halves(tableau.triangle, tableau.free, rows, every), tableau)
     return columns

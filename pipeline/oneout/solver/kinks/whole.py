@@ -77,41 +77,21 @@ def fold_whole(
 
     matrix: G (m, m);  counts: (m,). Returns predictions, errors, and the fold `last`'s a and D.
     """
-    count, size = len(counts), len(span.free)
-    order, is_free = np.empty(count, np.intp), np.zeros(count, np.bool_)
-    for place, i in enumerate(span.free):
-        order[place], is_free[i] = i, True
-    for i in range(count):
-        if not is_free[i]:
-            order[size], size = i, size + 1
-    ordered, support, found = np.empty((count, count)), np.empty(count, np.intp), 0
-    for place, i in enumerate(order):
-        for other in range(count):
-            ordered[place, other] = matrix[i, np.uintp(order[other])]
-        support[found] = place
-        found += full.a[i] != 0
-    y, low, high, epsilon = full.lines
-    lines = Polylines(_take(y, order), _take(low, order), _take(high, order), epsilon)
-    root, p, rounding = _take(full.root, order), _take(full.p, order), _take(full.rounding, order)
-    screen = Screen(np.empty(0), math.inf, 0.0, 0.0)
-    patch = Patch(
-        Candidate(lines, root, _take(full.a, order), p, rounding), drift, screen, precision, TOLERANCE
-    )
-    tableau = tableau_of(ordered, span.triangle)
+    count, support = len(counts), full.a.nonzero()[0]
+    patch = Patch(full, drift, Screen(np.empty(0), math.inf, 0.0, 0.0), precision, TOLERANCE)
+    tableau = tableau_of(matrix, span.free, span.triangle)
     predictions, errors, last_a, last_distance = full.p.copy(), np.zeros(count), full.a.copy(), 0.0
-    for start in range(0, found, BATCH):
-        places = support[start : min(start + BATCH, found)]
-        shrink, outside = np.empty(len(places)), np.zeros(len(places))
-        for fold, place in enumerate(places):
-            shrink[fold] = 1 - 1 / counts[order[place]]
-        own = _take(root, places), _take(p, places), _take(rounding, places)
-        batch = Batch(len(places) > 0, places, shrink, outside, own[0], own[1], own[2])
-        out = trace(patch, tableau, batch, tableau.swept, ordered)
-        for fold, place in enumerate(places):
-            k = order[place]
+    for start in range(0, len(support), BATCH):
+        points = support[start : start + BATCH]
+        shrink, outside = np.empty(len(points)), np.zeros(len(points))
+        for fold, k in enumerate(points):
+            shrink[fold] = 1 - 1 / counts[k]
+        own = _take(full.root, points), _take(full.p, points), _take(full.rounding, points)
+        batch = Batch(len(points) > 0, points, shrink, outside, own[0], own[1], own[2])
+        out = trace(patch, tableau, batch, tableau.swept, matrix)
+        for fold, k in enumerate(points):
             predictions[k], errors[k] = out.predictions[fold], out.errors[fold]
             if k == last:
                 last_distance = out.distances[fold]
-                for other, i in enumerate(order):
-                    last_a[i] = out.a[fold, other]
+                assign(last_a, out.a[fold])
     return predictions, errors, last_a, last_distance

@@ -10,7 +10,8 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import Form
-from oneout.solver.compiled import compiled, inner
+from oneout.solver.borrowing import borrowed
+from oneout.solver.compiled import compiled, fused
 from oneout.solver.duals import project
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -19,6 +20,7 @@ SHORTEST = 1e-5  # a step that must be cut below this length makes no headway
 NEARLY_DONE = 1e-16  # once the merit has fallen by this factor, a failed full step means rounding
 DECREASE = 1 / 8  # Armijo's rule: the merit must fall by this share of the step's length
 BACKTRACK = 3  # what a failed step is divided by
+VECTORS = 8  # that `settle` works with
 
 
 class Members(NamedTuple):
@@ -32,9 +34,20 @@ class Members(NamedTuple):
     a: Array
 
 
-@inner
+class Room(NamedTuple):
+    """What `settle` works in. Most blocks have one member, and allocating would be most of their cost."""
+
+    system: Array  # (most members, one more)
+    vectors: Array  # (VECTORS, most members)
+
+    @classmethod
+    def of(cls, most: int) -> "Room":
+        return cls(np.empty((most, most + 1)), np.empty((VECTORS, most)))
+
+
+@fused
 def _eliminate(system: Array, x: Array) -> None:
-    """M·x = r by Gaussian elimination, in place.  system = [M | r]: (size, size + 1);  x: (size,)"""
+    """M·x = r by Gaussian elimination, in place.  [M | r] is the top left of `system`;  x: (size,)"""
     size = len(x)
     for i in range(size):
         pivot = i
@@ -43,25 +56,27 @@ def _eliminate(system: Array, x: Array) -> None:
                 pivot = j
         for j in range(i, size + 1 if pivot != i else 0):
             system[i, j], system[pivot, j] = system[pivot, j], system[i, j]
-        head, scale = system[i, i + 1 :], -1 / system[i, i]
+        head, scale = system[i, i + 1 : size + 1], -1 / system[i, i]
         for j in range(i + 1, size):
-            add_scaled(system[j, i + 1 :], system[j, i] * scale, head)
+            add_scaled(system[j, i + 1 : size + 1], system[j, i] * scale, head)
     for i in range(size - 1, -1, -1):
         x[i] = (system[i, size] - dot(system[i, i + 1 : size], x[i + 1 :])) / system[i, i]
 
 
 @compiled
-def settle(form: Form, response: Array, block: Members, reduction: float) -> Array:
-    """The impulse x that puts (p, a) on the curves, in place, or that comes closest.  response: (size, size)
+def settle(form: Form, response: Array, block: Members, reduction: float, room: Room) -> None:
+    """Put (p, a) on the curves in place, or as near as may be. The impulse x is left in `room.vectors[0]`.
 
+    response: S, in its top left corner.
     With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
     It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`.
     """
-    size = len(response)
-    w, y, curvatures, c, p, a = block
-    system, total = np.empty((size, size + 1)), np.zeros(size)
-    rows = np.empty((7, size))  # one allocation, since most blocks have a single member
-    z, b, h, x, move, next_p, next_a = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6]
+    response, (w, y, curvatures, c, p, a), (system, rows) = borrowed((response, block, room))  # type: ignore[call-arg]
+    size = len(w)
+    total, z, b, h = rows[0, :size], rows[1, :size], rows[2, :size], rows[3, :size]
+    x, move, next_p, next_a = rows[4, :size], rows[5, :size], rows[6, :size], rows[7, :size]
+    for i in range(size):
+        total[i] = 0.0
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
     for _ in range(STEPS):
@@ -75,7 +90,7 @@ def settle(form: Form, response: Array, block: Members, reduction: float) -> Arr
             system[i, size] = scale * ((b[i] - a[i]) + h[i] * (z[i] - p[i]))
         _eliminate(system, x)
         for i in range(size):
-            move[i] = dot(response[i], x)
+            move[i] = dot(x, response[i])
         length, shortest = 1.0, SHORTEST if merit > NEARLY_DONE * first else 1.0
         while length >= shortest:
             for i in range(size):
@@ -91,10 +106,9 @@ def settle(form: Form, response: Array, block: Members, reduction: float) -> Arr
         assign(p, next_p)
         assign(a, next_a)
         add_scaled(total, length, x)
-    return total
 
 
-@inner
+@fused
 def _merit(c: Array, a: Array, b: Array) -> float:
     total = 0.0
     for i in range(len(a)):

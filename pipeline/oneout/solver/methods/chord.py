@@ -18,14 +18,13 @@ from oneout.model.losses import Form
 from oneout.solver.grams.base import Gram
 from oneout.solver.linalg import panels
 from oneout.solver.methods import newton
-from oneout.solver.methods.block import Members, settle
 from oneout.solver.methods.chord_errors import verify
-from oneout.solver.methods.chord_records import NOTE, Anchor, Cohort, Entries, Work
-from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances
+from oneout.solver.methods.chord_records import NOTE, Anchor, Bench, Cohort, Entries
+from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances, landed, settled
 from oneout.solver.methods.chord_steps import ROUNDS, advance
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.objective import Solution
-from oneout.solver.precision import NOTHING, TOLERANCE
+from oneout.solver.precision import TOLERANCE
 from oneout.solver.training import Training
 
 SMALL = 100  # up to this size, one compiled call fits a whole sample
@@ -74,10 +73,9 @@ class Chord(Refit):
     def refit(self, w: Array, start: Array, push: Array | None = None) -> Solution:
         objective, gram = self.objective, self.objective.gram
         if len(w) <= SMALL and (matrix := gram.as_matrix()) is not None:
-            p = gram.times(start if push is None else start + push)
-            block = Members(w, objective.y, np.zeros(len(w)), gram.diagonal + NOTHING, p, start.copy())
-            settle(self.form, matrix, block, NOTHING)
-            solution = newton.land(objective, w, block.a, block.p, push)
+            total = start if push is None else start + push
+            z, b, _ = settled(self.form, matrix, w, objective.y, start, total, gram.trace)
+            solution = objective.assess(w, b, z, push)
             if solution.converged:
                 return solution
         return newton.minimise(objective, w, start, push)
@@ -86,7 +84,7 @@ class Chord(Refit):
     def _linearised(self) -> Linearised | None:
         objective, full, gram = self.objective, self.full, self.objective.gram
         w, smooth = objective.weights(), objective.curve.smooth
-        true_curvature = objective.curve.project(w, objective.y, full.z, full.a, gram.trace)[2]
+        true_curvature = landed(self.form, w, objective.y, full.z, full.a, gram.trace)[2]
         for cap in CAPS:
             curvature, trace = capped(true_curvature, gram.diagonal, cap)
             with suppress(np.linalg.LinAlgError):
@@ -133,13 +131,13 @@ class Chord(Refit):
             return super().attempt(points, drop, push)
         plain, last = drop and not np.count_nonzero(push), None
         verified = linear.doubtful or not plain
+        own = next(iter((points == self.last).nonzero()[0].tolist()), -1) if plain else -1
         notes, count = self._notes(points, drop, push, verified), len(self.objective.y)
         entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if linear.entries else STORED_ENTRIES // BLOCK
         for part in panels(len(points), count, entries):
             panel = self._run(linear, notes[part], verified)
-            for row in (points[part] == self.last).nonzero()[0] if plain else ():
-                if self.is_near(panel.notes[row]["gap" if verified else "best"]):
-                    last = panel.a[row].copy()
+            if part.start <= own < part.stop and self.is_near(notes["gap" if verified else "best"][own]):
+                last = panel.a[own - part.start].copy()
         return Trials(notes["prediction"], notes["error"], notes["gap"], last)
 
     def fold(self, k: int) -> Solution:
@@ -181,7 +179,7 @@ class Chord(Refit):
 
     def _converge(self, linear: Linearised, panel: Cohort, active: Indices, verified: bool) -> None:
         count = len(linear.anchor.w)
-        requests, table = np.empty((len(active), count)), np.empty((len(Work._fields), count))
+        requests, bench = np.empty((len(active), count)), Bench.of(count, min(count, BLOCK))
         moves, entries = requests[:0], linear.entries or _own_entries(panel)
         for products in range(ROUNDS + 1):
             if products == ROUNDS:  # no error is progress now, so every fold ends
@@ -190,7 +188,7 @@ class Chord(Refit):
                 enlisted = np.arange(BLOCK) < panel.notes["block_size"][active, None]
                 _compute_rows(linear.response, entries, np.unique(panel.members[active][enlisted]))
             going = advance(
-                self.form, linear.anchor, entries, panel, verified, active, requests, moves, table
+                self.form, linear.anchor, entries, panel, verified, active, requests, moves, bench
             )
             if not going:
                 break

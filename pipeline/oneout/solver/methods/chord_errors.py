@@ -7,7 +7,7 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
-from oneout.solver.compiled import compiled, inner
+from oneout.solver.compiled import compiled, fused
 from oneout.solver.duals import duals_at, total_gap
 from oneout.solver.methods.chord_records import Anchor, Cohort, Work
 
@@ -15,16 +15,16 @@ LOCAL = 0.5  # within this move of a prediction, e^(±move) lies between 1 − m
 DRIFT = 8  # how far p strays from G·a, in units of precision·effort: S is formed, and applied to p and to a
 
 
-@inner
+@fused
 def _curvature_range(form: Form, anchor: Anchor, radius: float, work: Work) -> tuple[Array, Array]:
     """The least and the most curvature within radius·√K < LOCAL of each prediction."""
     p, h, root, count = work.p, work.h, anchor.root, len(work.p)
-    least, most = np.empty(count), np.empty(count)
+    least, most = work.least, work.most
     if form.family != POWER:  # |L‴| ≤ L″
         for i in range(count):
             least[i], most[i] = h[i] * (1 - radius * root[i]), h[i] * (1 + 2 * radius * root[i])
         return least, most
-    ends, before, after = work.scratch, np.empty(count), np.empty(count)
+    ends, before, after = work.scratch, work.before, work.after
     for sign, duals, curvature in ((-1.0, before, least), (1.0, after, most)):
         for i in range(count):
             ends[i] = p[i] + sign * radius * root[i]
@@ -35,7 +35,7 @@ def _curvature_range(form: Form, anchor: Anchor, radius: float, work: Work) -> t
     return least, most
 
 
-@inner
+@fused
 def smooth_certificate(form: Form, anchor: Anchor, own_row: Array, note: Any, work: Work) -> float:
     """Lemma 4.1: note the fold's prediction and error. Returns the square of what iterating can lower.
 
@@ -75,10 +75,10 @@ def smooth_certificate(form: Form, anchor: Anchor, own_row: Array, note: Any, wo
     return (radius * anchor.largest_root) ** 2 if note.whole else error**2
 
 
-@inner
+@fused
 def gap_estimate(anchor: Anchor, work: Work) -> float:
     """Roughly the gap that `verify` will find, without what rounding adds. It only decides when to stop."""
-    w, a, p, z, b, h, _ = work
+    w, a, p, z, b, h = work[:6]
     total, rounding, flattest = 0.0, anchor.rounding, 1 / anchor.trace
     for i in range(len(a)):
         miss = max(abs(z[i] - p[i]) - rounding[i] / 4, 0.0)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneout.arrays import Array, Indices
+from oneout.solver.methods.block import Members, Room
 
 
 class Anchor(NamedTuple):
@@ -71,3 +72,21 @@ class Work(NamedTuple):
     b: Array
     h: Array
     scratch: Array
+    least: Array  # the range of the curvature near p,
+    most: Array
+    before: Array  # and the coefficients at the two ends of that stretch
+    after: Array
+
+
+class Bench(NamedTuple):
+    """The memory that the folds take turns to work in, for blocks of up to b members."""
+
+    work: Array  # (fields of `Work`, m)
+    block: Array  # (fields of `Members`, b)
+    coupling: Array  # (b, b)
+    room: Room
+
+    @classmethod
+    def of(cls, count: int, most: int) -> "Bench":
+        work, block = np.empty((len(Work._fields), count)), np.empty((len(Members._fields), most))
+        return cls(work, block, np.empty((most, most)), Room.of(most))

@@ -6,13 +6,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneout.arrays import Array, Indices
+from oneout.model.losses import Form
 from oneout.solver.compiled import compiled
+from oneout.solver.duals import project
+from oneout.solver.methods.block import VECTORS, Members, Room, settle
 from oneout.solver.precision import NOTHING, TOLERANCE
+from oneout.solver.vectors import dot
 
 LEAST_COMPLEMENT = 1e-14  # 1 − leverage is rounding below this
 FOLLOWING = 3  # see `compliances`
 AIM = (TOLERANCE / 2) ** 2  # for a squared error, which leaves half of the tolerance to rounding
 WHOLE_AIM = AIM / 25  # the last fold's α serves at new points too
+
+
+@compiled
+def landed(form: Form, w: Array, y: Array, p: Array, a: Array, trace: float) -> tuple[Array, Array, Array]:
+    """(z, b, h) on the curves, by a step so long that G cannot amplify the change in a. All have shape (m,)."""
+    z, b, h = np.empty(len(w)), np.empty(len(w)), np.empty(len(w))
+    project(form, w, y, p, a, np.full(len(w), trace), z, b, h)
+    return z, b, h
+
+
+@compiled
+def settled(
+    form: Form, matrix: Array, w: Array, y: Array, start: Array, total: Array, trace: float
+) -> tuple[Array, Array, Array]:
+    """(z, b, h) of a whole sample, solved as one block from the coefficients `start`.
+
+    matrix: G (m, m);  total: `start` with any push. The others have shape (m,).
+    """
+    count = len(w)
+    block = Members(w, y, np.zeros(count), np.empty(count), np.empty(count), start.copy())
+    for i in range(count):
+        block.compliance[i], block.p[i] = max(matrix[i, i], 0.0) + NOTHING, dot(matrix[i], total)
+    settle(form, matrix, block, NOTHING, Room(np.empty((count, count + 1)), np.empty((VECTORS, count))))
+    return landed(form, w, y, block.p, block.a, trace)
 
 
 @compiled

@@ -13,11 +13,11 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import compiled, inner
+from oneout.solver.compiled import compiled, fused
 from oneout.solver.duals import duals_at, project
 from oneout.solver.methods.block import Members, settle
 from oneout.solver.methods.chord_errors import gap_estimate, smooth_certificate
-from oneout.solver.methods.chord_records import Anchor, Cohort, Entries, Work
+from oneout.solver.methods.chord_records import Anchor, Bench, Cohort, Entries, Work
 from oneout.solver.vectors import add_scaled, assign, dot
 
 ROUNDS = 80  # a fold that needs more is cheaper to refit
@@ -38,7 +38,7 @@ JUMP = 0.1  # and a coefficient that moves by this share of its weight has met t
 LEAST_THRESHOLD = 1e-7  # where doubling starts, if a threshold of 0 admits too many
 
 
-@inner
+@fused
 def _apply(move: Array, curvature: Array, a: Array, p: Array) -> None:
     """p += move and a −= W·move, for move = S·x. The caller adds x to a."""
     for i in range(len(a)):
@@ -46,20 +46,22 @@ def _apply(move: Array, curvature: Array, a: Array, p: Array) -> None:
         a[i] -= curvature[i] * move[i]
 
 
-@inner
+@fused
 def _settle_block(
-    form: Form, anchor: Anchor, response: Entries, own_row: Array, members: Indices, work: Work
+    form: Form, anchor: Anchor, response: Entries, own_row: Array, members: Indices, work: Work, bench: Bench
 ) -> float:
     """Put the members on their curves by an impulse x on them alone. Returns Σ|x|·√K."""
     size, rows, slots, move = len(members), response.rows, response.slots, work.scratch
-    table, coupling = np.empty((6, size)), np.empty((size, size))
-    block = Members(table[0], table[1], table[2], table[3], table[4], table[5])
+    table, coupling, x = bench.block, bench.coupling, bench.room.vectors[0]
+    block = Members(
+        table[0, :size], table[1, :size], table[2, :size], table[3, :size], table[4, :size], table[5, :size]
+    )
     for t, i in enumerate(members):
         block.w[t], block.y[t], block.p[t], block.a[t] = work.w[i], anchor.y[i], work.p[i], work.a[i]
         block.curvature[t], block.compliance[t] = anchor.curvature[i], anchor.compliance[i]
         for u, j in enumerate(members):
             coupling[t, u] = dot(rows[i], rows[j]) if response.factored else rows[slots[i], j]
-    x = settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY)
+    settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY, bench.room)
     for i in range(len(move)):
         move[i] = x[0] * own_row[i]
     if not response.factored:
@@ -79,7 +81,7 @@ def _settle_block(
     return effort
 
 
-@inner
+@fused
 def _enlist(threshold: float, jumps: bool, anchor: Anchor, work: Work, members: Indices, size: int) -> int:
     """Add to the block the points whose leverage c·h / (1 + c·h) has changed most. Returns its new size.
 
@@ -107,10 +109,10 @@ def _enlist(threshold: float, jumps: bool, anchor: Anchor, work: Work, members: 
     return size
 
 
-@inner
+@fused
 def _request(anchor: Anchor, work: Work, verified: bool, members: Indices, x: Array) -> float:
     """x = b − a + W·(z − p) off the block, and 0 on it. Returns Σ|x|·√K."""
-    _, a, p, z, b, _, _ = work
+    a, p, z, b = work.a, work.p, work.z, work.b
     curvature, root, effort = anchor.curvature, anchor.root, 0.0
     for i in range(len(x)):
         x[i] = (b[i] - a[i]) + (curvature[i] * (z[i] - p[i]) if verified else 0.0)
@@ -131,19 +133,20 @@ def advance(
     active: Indices,
     requests: Array,
     moves: Array,
-    table: Array,
+    bench: Bench,
 ) -> int:
     """Take the active folds as far as they get without a product. Returns how many go on, moved to the front.
 
-    requests: (active, m), the impulses that they ask for;  moves: S times those of the last call, or empty;
-    table: (fields of `Work`, m), to work in.
+    requests: (active, m), the impulses that they ask for;  moves: S times those of the last call, or empty.
     A fold that is to be `verified` compares (p, a) with its projection, and any other with the curve at p.
     """
     count, going = len(anchor.w), 0
-    anchor, response, panel, table = borrowed((anchor, response, panel, table))  # type: ignore[call-arg]
+    requests, moves = borrowed((requests, moves))  # type: ignore[call-arg]
+    anchor, response, panel, bench = borrowed((anchor, response, panel, bench))  # type: ignore[call-arg]
     landing = np.full(count if verified else 0, anchor.trace)
-    work = Work(table[0], table[1], table[2], table[3], table[4], table[5], table[6])
-    w, a, p, z, b, h, scratch = work
+    row = bench.work
+    work = Work(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10])
+    w, a, p, z, b, h, scratch = work[:7]
     few = count <= FEW and response.complete and not response.factored
     threshold = 0.0 if form.family == POWER and form.degree == 1 else THRESHOLD
     threshold = threshold if response.complete else COSTLY_THRESHOLD
@@ -168,7 +171,7 @@ def advance(
         w[k], done = note.own_weight, False
         for turn in range(ROUNDS):
             size = note.block_size
-            note.effort += _settle_block(form, anchor, response, own_row, members[:size], work)
+            note.effort += _settle_block(form, anchor, response, own_row, members[:size], work, bench)
             if verified:
                 project(form, w, anchor.y, p, a, anchor.compliance, z, b, h)
                 error = gap_estimate(anchor, work)
