@@ -245,8 +245,8 @@ def against_release() -> None:
         return traced(lambda: data.run(name, s, 1024).last_fold_alpha)
 
     def ratios(name: str, s: float) -> Iterator[float]:
-        pairs = [compare(from_matrix, setting, name, s) for setting in range(8)]
-        pairs += [compare(from_inputs, n, d, name, s, repeats=10) for n, d in sizes]
+        pairs = [compare(from_matrix, setting, name, s, repeats=7) for setting in range(8)]
+        pairs += [compare(from_inputs, n, d, name, s, repeats=30) for n, d in sizes]
         yield from (now.seconds / release.seconds for now, release in pairs)
         for d in (2, 10):
             yield version(False).prepare(peak, d, name, s) / version(True).prepare(peak, d, name, s)

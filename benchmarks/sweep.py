@@ -168,11 +168,14 @@ def shares_at(n, count):
     task = draw_task(loaded, *loaded.samples, count)
     with threadpool_limits(1):
         task.compute(loaded)  # load the compiled code
-        with (
-            stopwatch((TrainingSet, "drawn"), (Design, "from_kernel"), (penalised, "solve")) as fitting,
-            stopwatch((Bound, "measure")) as bounding,
-        ):
+        with stopwatch((TrainingSet, "drawn"), (Design, "from_kernel"), (penalised, "solve")) as fitting:
             whole = timeit(lambda: task.compute(loaded), number=5)
+        # A bound sets off the fits and risks that it asks for. So a second call is timed, which finds them.
+        first = Bound.measure
+        with stopwatch((Bound, "measure")) as bounding:
+            second = Bound.measure
+            with patch.object(Bound, "measure", lambda *given: (first(*given), second(*given))[1]):
+                timeit(lambda: task.compute(loaded), number=5)
     fits, bounds = sum(fitting) / whole, sum(bounding) / whole
     print(
         f"n = {n}: {whole / 5 / count * 1e3:.2f} ms a draw; sample and fits {fits:.0%}, "

@@ -164,6 +164,27 @@ def test_a_patch_that_is_too_small_says_so(loss, way, problem):
     assert out.escaped[wrong > 1e-9].all()
 
 
+@pytest.mark.parametrize("largest", [2, 10_000])
+def test_a_patch_that_most_folds_escape_gets_only_a_few(largest, monkeypatch):
+    """If there is no wider one, the fit is given up at that price."""
+    kernel, x, y = draw("smooth spline", 2100, HINGE)
+    method, follow, tried = pivoting(Design.from_kernel(kernel, x), y, HINGE, 0.1), PatchSolver.follow, []
+    method.fit()
+    method.fitter.most_rows = min(largest, len(y))
+    monkeypatch.setattr("oneout.solver.methods.pivoting.FEWEST_TO_PROBE", 500)
+    monkeypatch.setattr(Pivoting, "_sizes", lambda *_: iter(sorted({2, method.fitter.most_rows})))
+    monkeypatch.setattr(Pivoting, "_refitted", lambda *_: None)
+
+    def counted(patch, folds, shrink):
+        tried.append(len(folds) * (len(patch.points) < len(y)))
+        return follow(patch, folds, shrink)
+
+    monkeypatch.setattr(PatchSolver, "follow", counted)
+    errors = method.folds(np.arange(len(y))).errors
+    assert 0 < sum(tried) < 40
+    assert (errors.max() < 2e-6) == (largest > len(y))
+
+
 @pytest.mark.parametrize(
     ("kernel", "loss"),
     [(kernels.PeriodicSpline(1), HINGE), (kernels.Laplacian(0.5), TUBE)],

@@ -1,13 +1,20 @@
 """Arrays without reference counts, for compiled loops that make many short calls."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+T = TypeVar("T")
 
-@intrinsic
+
+def _keeping_its_type(definition: Any) -> Callable[[T], T]:
+    return cast(Any, intrinsic(definition))
+
+
+@_keeping_its_type
 def borrowed(_context: Any, kind: Any) -> Any:
     """An array, or a record of arrays, without its reference counts: only for arguments that a caller holds.
 

@@ -191,7 +191,7 @@ def project(
     form: Form, w: Array, y: Array, p: Array, a: Array, c: Array, z: Array, b: Array, h: Array
 ) -> None:
     """(z, b) on each curve with z − p = c·(b − a), and h there: a proximal step of length c > 0."""
-    w, y, p, a, c, z, b, h = borrowed((w, y, p, a, c, z, b, h))  # type: ignore[call-arg]
+    w, y, p, a, c, z, b, h = borrowed((w, y, p, a, c, z, b, h))
     if form.family != POWER:
         for i in range(len(p)):
             z[i], b[i], h[i] = _project_margin(form.family == LOGISTIC, w[i], y[i], p[i], a[i], c[i])

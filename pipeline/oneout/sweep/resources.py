@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from oneout.errors import Refused
 from oneout.experiment.cell import Cell
 from oneout.experiment.estimators import Estimator
+from oneout.model.losses import Loss
 from oneout.problems import Problem
 
 WORKER_BYTES = 400_000_000  # Python, the libraries and a problem's population
@@ -31,10 +32,10 @@ def batch_size(at: Cell) -> int:
     return max(1, min(64, 2**22 // (at.n * max(4 * at.n, nodes))))
 
 
-def draw_bytes(problem: Problem, n: int, estimator: Estimator, cells: int) -> int:
-    """An estimate of a task's peak memory at this n, above `WORKER_BYTES`."""
-    vectors = 8 * n * (20 + 10 * min(cells, cells_per_task(n)))
-    return int(vectors + estimator.memory(problem, n))
+def draw_bytes(problem: Problem, n: int, estimator: Estimator, losses: Sequence[Loss]) -> int:
+    """An estimate of a task's peak memory at this n, for cells with these losses, above `WORKER_BYTES`."""
+    vectors = 8 * n * (20 + 10 * min(len(losses), cells_per_task(n)))
+    return int(vectors + estimator.memory(problem, n, losses))
 
 
 def gigabytes(size: float) -> str:

@@ -30,8 +30,9 @@ from oneout.sweep.worker import Order
 
 def memory_needs(study: Study) -> tuple[dict[str, int], Need]:
     """Of a task at each sample key, and of the largest."""
+    losses = [machine.loss for machine in study.machines.values()]
     needs = {
-        sample: draw_bytes(study.problem(sample), n, study.estimator, len(study.layout.cells[sample]))
+        sample: draw_bytes(study.problem(sample), n, study.estimator, losses)
         for sample, (_, n) in study.samples.items()
     }
     largest = max(needs, key=needs.__getitem__)

@@ -66,7 +66,7 @@ class Ball(Estimator):
     def width(self, problem: Problem, n: int) -> float:
         return problem.basis_size
 
-    def memory(self, problem: Problem, n: int) -> float:
+    def memory(self, problem: Problem, n: int, losses: Sequence[Loss] = ()) -> float:
         width, copies = self.width(problem, n), 2 if problem.intercept else 1
         return 8 * width * (copies * n + _SQUARE_MATRICES * width + _NODES)
 

@@ -68,8 +68,8 @@ class Estimator:
         points = min(n, problem.support_size)
         return _COST_OF_A_FIT + _COST_OF_A_POINT * n + points * self.width(problem, n) ** 2
 
-    def memory(self, problem: Problem, n: int) -> float:
-        """The bytes that one fit needs, besides vectors of length n."""
+    def memory(self, problem: Problem, n: int, losses: Sequence[Loss] = ()) -> float:
+        """The bytes that one fit of any of these losses needs, besides vectors of length n."""
         raise NotImplementedError
 
     # Of the population

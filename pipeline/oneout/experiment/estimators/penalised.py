@@ -23,8 +23,9 @@ from oneout.problems.noise import is_quadratic
 from oneout.problems.optimum import predicted_squared_risk, regularised_note
 from oneout.problems.spectrum import Spectrum
 from oneout.solver import Fit, predictor, solve
-from oneout.solver.grams.base import MATRICES
-from oneout.solver.grams.registry import peak_bytes
+from oneout.solver.grams.base import MATRICES, Gram
+from oneout.solver.grams.registry import likely_form
+from oneout.solver.methods.pivoting import patch_bytes
 
 _PROBE = 4096  # points of a sample, which show the form that its Gram matrix takes at any larger n
 _SMALL = 1024  # up to this n even the whole matrix needs little memory, so no sample is probed for that
@@ -75,16 +76,14 @@ class Penalised(Estimator):
             )
 
     def width(self, problem: Problem, n: int) -> float:
-        points = int(min(n, problem.support_size))
-        width = min(points, problem.space_dimension)
-        with suppress(*PLUGIN_FAULTS):  # a sampler or kernel that fails is reported by its draws
-            probe = problem.sample(min(n, _PROBE), Streams.of(0, n, 0)).x
-            width = min(width, peak_bytes(problem.full_kernel, probe, points) / (MATRICES * 8 * points))
-        return width
+        return _width(problem, n, _form(problem, n))
 
-    def memory(self, problem: Problem, n: int) -> float:
-        matrices = MATRICES * min(n, problem.support_size) * (n if n <= _SMALL else self.width(problem, n))
-        return 8 * (matrices + _COPIES * n * problem.input_dimension)
+    def memory(self, problem: Problem, n: int, losses: Sequence[Loss] = ()) -> float:
+        points, form = min(n, problem.support_size), None if n <= _SMALL else _form(problem, n)
+        matrices = MATRICES * points * (n if n <= _SMALL else _width(problem, n, form))
+        has_ties = any(loss.has_hard_margin and loss.s == 1 for loss in losses)
+        patches = patch_bytes(form, int(points)) if has_ties and form is not None else 0
+        return 8 * (matrices + _COPIES * n * problem.input_dimension) + patches
 
     def reference_risk(self, cell: Cell) -> float:
         return cell.problem.facts(cell.loss).reference_risk
@@ -138,3 +137,15 @@ def _is_linear(problem: Problem) -> bool:
 
 
 PENALISED = Penalised()
+
+
+def _form(problem: Problem, n: int) -> Gram | None:
+    with suppress(*PLUGIN_FAULTS):  # a sampler or kernel that fails is reported by its draws
+        return likely_form(problem.full_kernel, problem.sample(min(n, _PROBE), Streams.of(0, n, 0)).x)
+    return None
+
+
+def _width(problem: Problem, n: int, form: Gram | None) -> float:
+    points = int(min(n, problem.support_size))
+    held = points if form is None else form.peak_bytes(points) / (MATRICES * 8 * points)
+    return min(points, problem.space_dimension, held)

@@ -146,7 +146,7 @@ class _Triangular(_DenseInverse):
         super().__init__(gram, counts, weight)
         factor = cholesky(shifted(gram.matrix, np.arange(len(gram)), np.sqrt(weight * counts)))
         self.triangle = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        self.diagonal = weight * np.einsum("ij,ij->j", self.triangle, self.triangle)
+        self.diagonal = weight * np.vecdot(self.triangle.T, self.triangle.T)
 
     def times(self, v: Array) -> Array:
         half = blas.dtrmv(self.triangle, v, lower=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from oneout.arrays import Array, Indices
-from oneout.solver.compiled import compiled
+from oneout.solver.compiled import compiled, strict
 from oneout.solver.precision import RIDGE_TERMS, SOLVE, WITHIN_RIDGE
 
 STRIP = 8  # rows that are mirrored together, so that their writes fill a cache line
@@ -110,3 +110,11 @@ def dense_ridge_errors(
         gain = 2 * error * row / pivots[i]
         offset[i], slope[i] = gain * size + rounding * math.sqrt(weight / pivots[i]), gain * row
     return offset, slope, (error * size + rounding) * math.sqrt(weight)
+
+
+@strict
+def deflate(column: Array, length: float, scale: Array, left: Array) -> None:
+    """column /= length, and left −= scale·column²: the end of a step of Cholesky's method. Shapes: (m,)"""
+    for i in range(len(column)):
+        column[i] /= length
+        left[i] -= column[i] * column[i] * scale[i]

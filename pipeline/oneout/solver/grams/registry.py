@@ -26,14 +26,13 @@ def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:
     return Dense(kernel_matrix(kernel, inputs, inputs))
 
 
-def peak_bytes(kernel: Kernel, inputs: Array, n: int) -> float:
-    """About the most memory that a fit to n distinct inputs like these takes, in the form that it will use.
+def likely_form(kernel: Kernel, inputs: Array) -> Gram | None:
+    """The form that a larger sample like this one will take, unless that is the whole matrix.
 
-    A few thousand inputs, or all n if they are fewer, show a numerical rank of up to a third of their number.
+    A few thousand inputs show a numerical rank of up to a third of their number.
     """
     inputs = inputs[distinct_rows(inputs)[0]]
-    grams = (form.from_kernel(kernel, inputs) for form in FORMS)
-    return next((gram for gram in grams if gram is not None), Gram()).peak_bytes(n)
+    return next((gram for form in FORMS if (gram := form.from_kernel(kernel, inputs)) is not None), None)
 
 
 def gram_of_matrix(matrix: Array) -> Gram:

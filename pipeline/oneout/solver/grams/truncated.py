@@ -10,6 +10,7 @@ from oneout.arrays import Array, Indices
 from oneout.model.kernels import Kernel
 from oneout.solver.grams.base import Evaluator, Gram
 from oneout.solver.grams.factored import Factored
+from oneout.solver.grams.loops import deflate
 from oneout.solver.precision import EPS, ROUNDING
 
 SMALLEST = 192  # below this size the whole matrix is cheaper
@@ -93,7 +94,6 @@ def pivoted_cholesky(
             and left.mean() > BEHIND * LEFTOVER ** (rank / limit)
         ):
             break
-        column = np.subtract(row(pivot), columns[:rank, pivot] @ columns[:rank], out=columns[rank])
-        column /= math.sqrt(left[pivot] * diagonal[pivot])
-        left -= column * column * scale
+        np.subtract(row(pivot), columns[:rank, pivot] @ columns[:rank], out=columns[rank])
+        deflate(columns[rank], math.sqrt(left[pivot] * diagonal[pivot]), scale, left)
     return None

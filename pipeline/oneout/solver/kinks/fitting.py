@@ -20,7 +20,7 @@ from oneout.solver.precision import LONG_SUM, ROUNDING
 WHOLE = 1024  # up to this many points, the active set works on all at once
 FEW = 512  # undecided points, among which pivots are cheaper than more Newton steps on all
 MOST_ROWS = 5000  # of a block of G: with its tableau and their temporaries it takes about 1 GB
-LAST_RESORT = 10_000  # a sample up to this size is taken whole, at 3 GB, before it is refused
+LARGEST_PATCH = 10_000  # without features, since a fold on it takes a tenth of a second and 2 GB
 MOST_ROUNDS = 30  # of widening the subset; each may double it
 TOLERATED = 2.0  # roundings by which a point outside the subset may miss its staircase
 
@@ -47,7 +47,7 @@ class Fitter:
         self.gram, self.lines, self.features = gram, lines, gram.as_features()
         self.rank = 0 if self.features is None else self.features.shape[1]
         self.whole = len(gram) <= WHOLE or gram.as_matrix() is not None
-        self.most_rows = len(gram) if self.rank or self.whole or len(gram) <= LAST_RESORT else MOST_ROWS
+        self.most_rows = len(gram) if self.rank or self.whole else min(len(gram), LARGEST_PATCH)
 
     def rows(self, points: Indices, patch: Indices) -> Array:
         """What the active set needs of these points: their features, or else their rows on the patch."""

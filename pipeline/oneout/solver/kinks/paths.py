@@ -103,7 +103,7 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
 
     columns: (·, m), the column of M for each of `batch.row`
     """
-    fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))  # type: ignore[call-arg]
+    fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))
     lines, count, was_free = fit.lines, len(fit.a), tableau.is_free
     first_x, first_lower, first_upper = np.empty(count), np.empty(count), np.empty(count)
     for i in range(count):
@@ -195,7 +195,7 @@ def _certify(
     rows: (·, m), the row of G for each of `batch.row`
     moves: (b, m), the change of the tableau's free coefficients times their rows of G; it is overwritten
     """
-    patch, tableau, rows, paths, moves, out = borrowed((patch, tableau, rows, paths, moves, out))  # type: ignore[call-arg]
+    patch, tableau, rows, paths, moves, out = borrowed((patch, tableau, rows, paths, moves, out))
     fit, screen, precision = patch.fit, patch.screen, patch.precision
     root, count, was_free = fit.root, len(fit.a), tableau.is_free
     lines = Polylines(fit.lines.y, fit.lines.low.copy(), fit.lines.high.copy(), fit.lines.epsilon)

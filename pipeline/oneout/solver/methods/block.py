@@ -71,7 +71,7 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
     With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
     It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`.
     """
-    response, (w, y, curvatures, c, p, a), (system, rows) = borrowed((response, block, room))  # type: ignore[call-arg]
+    response, (w, y, curvatures, c, p, a), (system, rows) = borrowed((response, block, room))
     size = len(w)
     total, z, b, h = rows[0, :size], rows[1, :size], rows[2, :size], rows[3, :size]
     x, move, next_p, next_a = rows[4, :size], rows[5, :size], rows[6, :size], rows[7, :size]

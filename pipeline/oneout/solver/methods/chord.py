@@ -18,7 +18,7 @@ from oneout.model.losses import Form
 from oneout.solver.grams.base import Gram
 from oneout.solver.linalg import panels
 from oneout.solver.methods import newton
-from oneout.solver.methods.chord_errors import verify
+from oneout.solver.methods.chord_errors import changes, verify
 from oneout.solver.methods.chord_records import NOTE, Anchor, Bench, Cohort, Entries
 from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances, landed, settled
 from oneout.solver.methods.chord_steps import ROUNDS, advance
@@ -31,7 +31,7 @@ SMALL = 100  # up to this size, one compiled call fits a whole sample
 WHOLE = 2048  # up to this size, S is formed even if it has a short factor
 MOST_REFITS = 100_000  # beyond this, iterating where the closed form fails would take hours
 BLOCK = 128  # the most points in a block, which is solved at a cost of its cube
-PANEL_ENTRIES = 1 << 18  # folds × groups in a panel, whose states then stay in the cache,
+PANEL_ENTRIES = 1 << 17  # folds × groups in a panel, whose states then stay in the cache,
 PANEL_FOLDS = 64  # unless that would be too few rows for a fast product
 STORED_ENTRIES = 1 << 25  # numbers in the rows of S that a panel may compute and keep: 256 MB
 
@@ -113,7 +113,7 @@ class Chord(Refit):
     def _least_eigenvalue(self) -> float:
         """A lower bound. It is worth its price only where the gap comes close to the tolerance."""
         gram = self.objective.gram
-        if (matrix := gram.as_matrix()) is None or self.full.gap * gram.diagonal.max() < AIM / 4:
+        if (matrix := gram.as_matrix()) is None or self.full.gap * gram.largest_root**2 < AIM / 4:
             return 0.0
         return float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
 
@@ -159,17 +159,15 @@ class Chord(Refit):
             self._converge(linear, panel, active.copy(), verified)
             if not verified:
                 break
-            change = panel.a[active] - self.full.a
-            change[np.arange(len(active)), points[active]] += notes["push"][active]
-            moves, noise = (
-                np.ascontiguousarray(gram.times(change)),
-                gram.precision * (np.abs(change) @ gram.root),
-            )
+            change, noise = changes(linear.anchor, panel, active)
+            moves = np.ascontiguousarray(gram.times(change))
             verify(self.form, linear.anchor, panel, active, moves, noise, self._least_eigenvalue)
+            again = ((notes["error"] > TOLERANCE) | (notes["push"] != 0))[active]
+            if not (retries and np.count_nonzero(again)):
+                break
             gaps = notes["gap"][active]
-            hopeful = (gaps < HOPELESS) & ((gaps > 2 * self.full.gap) | (self._least_eigenvalue > 0))
-            again = hopeful & ((notes["error"][active] > TOLERANCE) | (notes["push"][active] != 0))
-            if not (retries and again.any()):
+            again &= (gaps < HOPELESS) & ((gaps > 2 * self.full.gap) | (self._least_eigenvalue > 0))
+            if not again.any():
                 break
             active = active[again]
             panel.p[active] = moves[again]

@@ -87,6 +87,21 @@ def gap_estimate(anchor: Anchor, work: Work) -> float:
 
 
 @compiled
+def changes(anchor: Anchor, panel: Cohort, active: Indices) -> tuple[Array, Array]:
+    """Each active fold's a less the full fit's, with its push, (active, m); and the noise for `verify`."""
+    change, noise = np.empty((len(active), len(anchor.a))), np.empty(len(active))
+    for slot, fold in enumerate(active):
+        note, total = panel.notes[fold], 0.0
+        for i in range(len(anchor.a)):
+            change[slot, i] = panel.a[fold, i] - anchor.a[i]
+        change[slot, note.point] += note.push
+        for i in range(len(anchor.a)):
+            total += abs(change[slot, i]) * anchor.root[i]
+        noise[slot] = anchor.precision * total
+    return change, noise
+
+
+@compiled
 def verify(
     form: Form, anchor: Anchor, panel: Cohort, active: Indices, moves: Array, noise: Array, least: float
 ) -> None:

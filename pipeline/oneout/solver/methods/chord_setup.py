@@ -21,7 +21,7 @@ WHOLE_AIM = AIM / 25  # the last fold's α serves at new points too
 
 @compiled
 def landed(form: Form, w: Array, y: Array, p: Array, a: Array, trace: float) -> tuple[Array, Array, Array]:
-    """(z, b, h) on the curves, by a step so long that G cannot amplify the change in a. All have shape (m,)."""
+    """(z, b, h) on the curves, by a step so long that G cannot amplify the change in a. Shapes: (m,)"""
     z, b, h = np.empty(len(w)), np.empty(len(w)), np.empty(len(w))
     project(form, w, y, p, a, np.full(len(w), trace), z, b, h)
     return z, b, h

@@ -141,8 +141,8 @@ def advance(
     A fold that is to be `verified` compares (p, a) with its projection, and any other with the curve at p.
     """
     count, going = len(anchor.w), 0
-    requests, moves = borrowed((requests, moves))  # type: ignore[call-arg]
-    anchor, response, panel, bench = borrowed((anchor, response, panel, bench))  # type: ignore[call-arg]
+    requests, moves = borrowed((requests, moves))
+    anchor, response, panel, bench = borrowed((anchor, response, panel, bench))
     landing = np.full(count if verified else 0, anchor.trace)
     row = bench.work
     work = Work(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10])

@@ -6,9 +6,9 @@ a refit; a fit of its own, with sums in twice the precision. A large sample is w
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,9 @@ import numpy as np
 from oneout.arrays import Array, Indices, Mask
 from oneout.errors import NotCertified
 from oneout.solver.design import Design
+from oneout.solver.grams.base import Gram
 from oneout.solver.kinks.ellipsoid import Ellipsoid
-from oneout.solver.kinks.fitting import FEW, MOST_ROWS, WHOLE, Fitter, Solved
+from oneout.solver.kinks.fitting import FEW, LARGEST_PATCH, MOST_ROWS, WHOLE, Fitter, Solved
 from oneout.solver.kinks.ledger import Ledger, is_near
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.kinks.polyline import Polylines
@@ -32,6 +33,9 @@ from oneout.solver.training import Training
 SMALLEST_PATCH = 128  # a fold costs about as much on fewer points
 PATCH_PER_FREE = 4  # a fold moves a few points across for each free one, and on features twice as many
 WIDENING = 3  # of one patch over the last
+PROBES, FEWEST_TO_PROBE = 32, 2048  # folds. A patch is tried on a few, and passed over if it leaves open
+MOST_LEFT = 1 - 1 / WIDENING  # a larger share than this, or any at all if there is no wider one.
+PATCH_MATRICES = 3  # its block of G, its tableau, and their rows and factors for the free points
 FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points
 MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
 MOST_FREE_SHARE = 0.04  # unless they are under this share of all, for a window's fold costs O(n)
@@ -202,20 +206,38 @@ class Pivoting(Method):
                 Windows(self._ties, solved, self._positions()).solve(ledger)
 
     def _solve_on_patches(self, solved: Solved, ledger: Ledger, traced: bool) -> None:
-        for size in self._sizes(solved):
+        for size in (sizes := list(self._sizes(solved))):
             with suppress(np.linalg.LinAlgError):
-                folds, patch = ledger.open, None
-                if not traced and (not self.fitter.rank or size <= MOST_ROWS):
-                    patch = PatchSolver(self.fitter, solved, size)
-                    folds = ledger.record(patch, patch.follow, folds)
-                if len(folds):
-                    if patch is None or solved is not self.refined:
-                        patch = PatchSolver(self.fitter, self.refined, size)
-                    ledger.record(patch, patch.refit, folds)
+                work = self._work_on_patch(solved, ledger, size, traced)
+                if size < len(self.groups.y) and len(ledger.open) >= FEWEST_TO_PROBE:
+                    stayed = work(probes := ledger.open[:: len(ledger.open) // PROBES])
+                    if len(stayed) and sizes[-1] < len(self.groups.y):
+                        return  # rounding keeps them open, and hours on wider patches would not mend that
+                    if np.isin(probes, ledger.open).mean() > (MOST_LEFT if size < sizes[-1] else 0):
+                        continue
+                work(ledger.open)
             if not len(ledger.open):
                 return
         if not self.fitter.rank and self.fitter.most_rows == len(self.groups.y):
             ledger.record_alone(self.fitter, self.refined)
+
+    def _work_on_patch(
+        self, solved: Solved, ledger: Ledger, size: int, traced: bool
+    ) -> Callable[[Indices], Indices]:
+        """A function that follows some folds, refits those that need it, and returns as `Ledger.record`."""
+        follows = not traced and (not self.fitter.rank or size <= MOST_ROWS)
+        first = PatchSolver(self.fitter, solved, size) if follows else None
+        second = cache(
+            lambda: (
+                first if first and solved is self.refined else PatchSolver(self.fitter, self.refined, size)
+            )
+        )
+
+        def work(folds: Indices) -> Indices:
+            folds = ledger.record(first, first.follow, folds) if first else folds
+            return ledger.record(second(), second().refit, folds) if len(folds) else folds
+
+        return work
 
     def _sizes(self, solved: Solved) -> Iterator[int]:
         """Of the patches. A screen costs a response, which is dear where G is held whole."""
@@ -225,6 +247,16 @@ class Pivoting(Method):
             yield size
             size *= WIDENING
         yield min(count, self.fitter.most_rows)
+
+
+def patch_bytes(gram: Gram, n: int) -> float:
+    """What the patches of a `hinge` fit to n points like these may add to the Gram matrix's own peak.
+
+    Without features or windows, all the points that tie on the kink must fit into one patch.
+    """
+    if gram.as_features() is not None or gram.as_matrix() is not None or levers_of(gram) is not None:
+        return 0.0
+    return PATCH_MATRICES * 8 * min(n, LARGEST_PATCH) ** 2
 
 
 def _has_better_form(design: Design) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import POWER, Form
+from oneout.solver.borrowing import borrowed
 from oneout.solver.compensated import add
 from oneout.solver.compiled import compiled, inner, strict
 from oneout.solver.duals import slide
@@ -78,6 +79,7 @@ def _ask(form: Form, w: Array, c: Array, iterate: Doubled, now: Residuals, move:
 @inner
 def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     """Factorise the Hessian for this curvature, unless the present factor is close enough."""
+    space, curvature, hessian = borrowed((space, curvature, hessian))
     (count, rank), (lower, old), root = space.features.shape, hessian, space.root
     changed = 0
     for i in range(count):
@@ -96,13 +98,19 @@ def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     if stiffest > SQUARABLE:
         _factorise_rows(scaled[:held], lower)
         return
-    moment = np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank))
-    for i in range(rank):
-        for j in range(i):
-            lower[i, j] = (moment[i, j] - dot(lower[i, :j], lower[j, :j])) / lower[j, j]
+    _factorise(np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank)), lower)
+
+
+@inner
+def _factorise(moment: Array, lower: Array) -> None:
+    """lower·lowerᵀ = I + moment. It goes by columns, since a column's entries do not wait for each other."""
+    moment, lower = borrowed((moment, lower))
+    for j in range(len(moment)):
         # A pivot that is lost in rounding is raised, which only shortens a step.
-        pivot = moment[i, i] - dot(lower[i, :i], lower[i, :i])
-        lower[i, i] = math.sqrt(1 + max(pivot, 4 * EPS * moment[i, i]))
+        head = lower[j, :j]
+        lower[j, j] = math.sqrt(1 + max(moment[j, j] - dot(head, head), 4 * EPS * moment[j, j]))
+        for i in range(j + 1, len(moment)):
+            lower[i, j] = (moment[j, i] - dot(head, lower[i])) / lower[j, j]
 
 
 @inner
@@ -123,7 +131,7 @@ def _factorise_rows(rows: Array, lower: Array) -> None:
 @inner
 def solve_with(hessian: Hessian, x: Array) -> None:
     """x ← H⁻¹x"""
-    lower = hessian.lower
+    lower, x = borrowed((hessian.lower, x))
     for i in range(len(x)):
         x[i] = (x[i] - dot(lower[i, :i], x[:i])) / lower[i, i]
     for i in range(len(x) - 1, -1, -1):
