@@ -70,7 +70,7 @@ def row(*cells):
 
 
 def label(loss):
-    return f"`{loss[0]}`" + (f" s = {loss[1]}" if loss[0] == "hinge" else "")
+    return f"`{loss[0]}`" + (f" s = {loss[1]}" if loss[0] in ("hinge", "epsilon_insensitive") else "")
 
 
 def scaling():
@@ -113,6 +113,15 @@ def line():
             row(label(loss), problem, *(f"{t.seconds:.1f} s, {t.peak_gb:.2f} GB" for t in timings))
 
 
+def exponents():
+    n = 32_768
+    table("Other losses on the spline with r = 1, n = 32,768, c_n = √n", "loss", "time and memory")
+    for loss in (("hinge", 2), ("huber", 1), ("hinge", 1.5), ("hinge", 4), ("epsilon_insensitive", 3)):
+        measure(*task("spline, r = 1", loss, 2500, 50), repeats=1)  # loads the compiled code
+        timing = measure(*task("spline, r = 1", loss, n, math.sqrt(n)), repeats=1)
+        row(label(loss), f"{timing.seconds:.1f} s, {timing.peak_gb:.2f} GB")
+
+
 def small():
     sizes = (16, 32, 128, 512, 1024)
     table("Speed-up over the release, c_n = √n and n", "loss", "problem", *(f"n = {n}" for n in sizes))
@@ -132,7 +141,7 @@ def small():
             row(label(loss), problem, *(f"{release.seconds / now.seconds:.2f}×" for now, release in pairs))
 
 
-SECTIONS = {section.__name__: section for section in (small, scaling, line, stalls)}
+SECTIONS = {section.__name__: section for section in (small, scaling, line, exponents, stalls)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -31,6 +31,7 @@ from typing import Any, NamedTuple
 COMMIT = "9632c4f"
 ROOT = Path(__file__).resolve().parent.parent
 MOVED = {"oneout.model.kernels": "oneout.kernels", "oneout.model.losses": "oneout.losses"}
+LEAST_SECONDS = 0.5  # for which a quick task is repeated, since the machine's speed drifts
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 Task = Callable[..., Callable[[], object]]
@@ -102,7 +103,10 @@ def compare(task: Task, *arguments: object, repeats: int = 3) -> tuple[Timing, T
     both = version(False), version(True)
     for each in both:
         each.prepare(task, *arguments)
-    now, release = zip(*([each.run() for each in both] for _ in range(repeats)), strict=True)
+    turns, end = [], time.monotonic() + (LEAST_SECONDS if repeats > 1 else 0)
+    while len(turns) < repeats or time.monotonic() < end:
+        turns.append([each.run() for each in both])
+    now, release = zip(*turns, strict=True)
     return min(now), min(release)
 
 

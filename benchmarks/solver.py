@@ -245,8 +245,8 @@ def against_release() -> None:
         return traced(lambda: data.run(name, s, 1024).last_fold_alpha)
 
     def ratios(name: str, s: float) -> Iterator[float]:
-        pairs = [compare(from_matrix, setting, name, s, repeats=7) for setting in range(8)]
-        pairs += [compare(from_inputs, n, d, name, s, repeats=30) for n, d in sizes]
+        pairs = [compare(from_matrix, setting, name, s, repeats=5) for setting in range(8)]
+        pairs += [compare(from_inputs, n, d, name, s) for n, d in sizes]
         yield from (now.seconds / release.seconds for now, release in pairs)
         for d in (2, 10):
             yield version(False).prepare(peak, d, name, s) / version(True).prepare(peak, d, name, s)
@@ -259,43 +259,50 @@ def against_release() -> None:
 
 
 def large() -> None:
-    cases = [(Data.cube(4096, d), 4096) for d in (2, 10)]
-    in_gemms("n = 4096", SETTINGS[1::2], cases, EVERY, repeats=1)
+    def from_matrix(d, name, s):
+        from solver import Data
+
+        Data.cube(256, d).run(name, s, 256)
+        data = Data.cube(4096, d)
+        return lambda: data.run(name, s, 4096).last_fold_alpha
+
+    rows = ([label(*loss), *(beside_release(from_matrix, d, *loss) for d in (2, 10))] for loss in EVERY)
+    table("n = 4096, and over the release", ["loss", *SETTINGS[1::2]], rows)
 
 
-def peak_resident(task: Callable[[], object]) -> tuple[float, float]:
-    """Seconds, and the whole process's peak in GB (Linux only)."""
-    with open("/proc/self/clear_refs", "w") as control:
-        control.write("5")
-    elapsed = seconds(task, 1)
-    with open("/proc/self/status") as status:
-        return elapsed, next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e9
+def beside_release(task: Callable, *arguments: object) -> str:
+    now, release = compare(task, *arguments, repeats=2)
+    time_ratio, memory_ratio = np.divide(now, release)
+    return f"{now.seconds:.2f} s ({time_ratio:.2f}), {now.peak_gb:.2f} GB ({memory_ratio:.2f})"
+
+
+def atoms(n: int) -> Data:
+    data = Data.cube(n, 1, Delta())
+    data.x = np.floor(50 * data.x)
+    return data
+
+
+LOW_RANK = {
+    "exp(ab)": partial(Data.cube, d=1, kernel=ExponentialKernel()),
+    "Gaussian, d = 1": partial(Data.cube, d=1),
+    "Gaussian, d = 2": partial(Data.cube, d=2),
+    "100 atoms": atoms,
+    "resampled table": Data.resampled,
+}
 
 
 def low_rank() -> None:
-    def atoms(n: int) -> Data:
-        data = Data.cube(n, 1, Delta())
-        data.x = np.floor(50 * data.x)
-        return data
+    def from_inputs(title, name, n):
+        from solver import LOW_RANK, Data, Design, make_loss, solve
 
-    problems = {
-        "exp(ab)": partial(Data.cube, d=1, kernel=ExponentialKernel()),
-        "Gaussian, d = 1": partial(Data.cube, d=1),
-        "Gaussian, d = 2": partial(Data.cube, d=2),
-        "100 atoms": atoms,
-        "resampled table": Data.resampled,
-    }
+        Data.cube(256, 10).run("logistic", 1, 256)  # so that both versions hold numba's compiler
+        data, loss = LOW_RANK[title](n), make_loss(name)
+        return lambda: solve(Design.from_kernel(data.kernel, data.x), data.y(name), loss, [1.0])[0].loo_error
+
     jobs = [("squared", 100_000), ("squared", 1_000_000), ("logistic", 20_000), ("hinge", 20_000)]
-
-    def measure(data: Data, name: str) -> str:
-        def task() -> None:
-            (fit,) = solve(Design.from_kernel(data.kernel, data.x), data.y(name), make_loss(name), [1.0])
-            assert isinstance(fit, Fit), fit
-
-        return "{:.2f} s, {:.2f} GB".format(*peak_resident(task))
-
-    rows = ([title, *(measure(make(n), name) for name, n in jobs)] for title, make in problems.items())
-    table("From the inputs, at c_n = n", ["kernel", *(f"`{name}`, n = {n:,}" for name, n in jobs)], rows)
+    rows = ([title, *(beside_release(from_inputs, title, *job) for job in jobs)] for title in LOW_RANK)
+    header = ["kernel", *(f"`{name}`, n = {n:,}" for name, n in jobs)]
+    table("From the inputs, at c_n = n, and over the release", header, rows)
 
 
 SECTIONS = {

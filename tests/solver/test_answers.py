@@ -15,7 +15,7 @@ from oneout.problems import Streams
 from oneout.solver import Design, leave_one_out, predictor, solve
 from oneout.solver.curve import curve_of
 from oneout.solver.grams.line.gram import Semiseparable
-from oneout.solver.methods import chord
+from oneout.solver.methods import chord, newton
 from oneout.solver.training import Training
 from solver.samples import draw, fitted, name_of
 
@@ -63,6 +63,19 @@ def test_a_vanishing_ridge_in_a_well_conditioned_primal(weight):
 def test_nearly_a_kink_with_ties_or_raw_units(problem, weight):
     (cell,) = SWEEP["sweep"](problem, 64, 1, ["hinge 1.01"], [weight])
     assert not cell.failed
+
+
+def test_nearly_a_kink_on_a_gaussian_line_takes_no_fit_from_scratch_for_a_fold(monkeypatch):
+    """Such fits, one a fold, are what made s = 1.01 some 70 times as slow as s = 1."""
+    loss, fits, minimise = make_loss("hinge", 1.01), [], newton.minimise
+    kernel, x, y = draw("gaussian line", 400, loss)
+    monkeypatch.setattr(newton, "minimise", lambda *given: fits.append(1) or minimise(*given))
+    fit = fitted(Design.from_kernel(kernel, x), y, loss, 1000.0)
+    assert len(fits) == 1
+    for k in np.abs(fit.loo_predictions - fit.predictions).argsort()[-3:]:
+        rest = np.arange(400) != k
+        refit = predictor(Design.from_kernel(kernel, x[rest]), y[rest], loss, 1000.0)
+        assert refit(x[[k]])[0] == pytest.approx(fit.loo_predictions[k], abs=1e-5)
 
 
 def test_a_closed_form_on_another_form_comes_before_iterating(monkeypatch):
