@@ -54,6 +54,7 @@ def stale(problem, given, loss, s, n, c, epsilon=0.0):
         (("atoms", {"count": "n", "noise": 0}, "absolute", 1, 40_000, 8), "loo_error"),
         (("dataset", TINY, "epsilon_insensitive", 1.5, 64, 1e-3), "loo_error"),
         (("dataset", NEAR_CONSTANT, "squared", 2, 64, 8), "loo_error"),
+        (("cube", {"kernel": "polynomial"}, "squared", 2, 64, 8), "space_dimension"),
         (("mine@0123", {}, "hinge", 1, 64, 8), "misclassification_risk"),
     ],
 )

@@ -66,6 +66,7 @@ _ORACLES = (
     "svm_oracle",
 )
 _POPULATION = ("reference_risk", "zero_risk", "regularised_excess", "predicted_excess_risk")
+_FINITE_SPACES = (("dataset", "polynomial"), ("cube", "polynomial"), ("cube", "linear"))
 _BALL_SIDES = ("ratio_linear_tail", "ratio_quadratic_tail", "effective_dimension_excess")
 _OF_THE_FIT = (
     "loo_error",
@@ -310,6 +311,13 @@ CORRECTIONS: tuple[Correction, ...] = (
         lambda cell: _table(cell).has_rounding_column,
         columns=_OF_THE_FIT,
         facts=(*_POPULATION, "space_dimension", SPECTRUM, EVERY_BOUND),
+    ),
+    Correction(
+        11,
+        "H counted as larger than it is: the polynomial kernel on a table, and that or the linear one on "
+        "`cube`.",
+        lambda cell: (cell.problem, cell.parameters.get("kernel")) in _FINITE_SPACES,
+        facts=("space_dimension", "spectral_decay", "finite_dimension_rate"),
     ),
 )
 

@@ -12,6 +12,7 @@ from oneout.model.losses import make_loss
 from oneout.problems import PROBLEMS
 from oneout.problems.optimum import predicted_squared_risk, regularised_note, regularised_risk
 from oneout.problems.parameters import Conflict
+from oneout.study import load_study
 from problems.brute_force import fitted
 
 SQUARED = make_loss("squared")
@@ -173,3 +174,20 @@ def test_no_ridge_has_a_note_where_the_inverse_wishart_law_lacks_moments():
     lacking = {n: note.split()[-1] for n in range(2, 20) if (note := problem.ridgeless_note(n))}
     assert lacking == dict.fromkeys((7, 8, 13, 14), "variance") | dict.fromkeys(range(9, 13), "mean")
     assert not PROBLEMS["linear"](dimension=10, noise=0).ridgeless_note(10)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("kernel", [{"kernel": "linear"}, {"kernel": "polynomial", "degree": 2}], ids=str)
+@pytest.mark.parametrize("name", ["cube", "dataset"])
+def test_the_dimension_of_a_finite_space_is_the_rank_of_its_gram_matrix(name, kernel, intercept):
+    x = np.random.default_rng(0).uniform(-1, 1, (50, 3))
+    given = {"dimension": 3} if name == "cube" else {"x": x, "y": x[:, 0] ** 3}
+    table = {"name": name, "intercept": intercept} | kernel | given
+    study = load_study({"draws": 1, "problem": table, "grid": {"loss": "squared", "c_n": 1, "n": 8}})
+    problem = study.problem(*study.samples)
+    assert problem.space_dimension == np.linalg.matrix_rank(problem.full_kernel(x, x))
+
+
+def test_least_squares_with_no_ridge_on_the_cube_says_where_it_has_no_mean():
+    assert PROBLEMS["cube"](dimension=2, kernel="linear").ridgeless_note(3).endswith("no finite mean")
+    assert not PROBLEMS["cube"](dimension=2).ridgeless_note(3)

@@ -16,6 +16,7 @@ from oneout.solver import Design, leave_one_out, predictor, solve
 from oneout.solver.curve import curve_of
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.methods import chord, newton
+from oneout.solver.methods.refit import Refit
 from oneout.solver.training import Training
 from solver.samples import draw, fitted, name_of
 
@@ -76,6 +77,16 @@ def test_nearly_a_kink_on_a_gaussian_line_takes_no_fit_from_scratch_for_a_fold(m
         rest = np.arange(400) != k
         refit = predictor(Design.from_kernel(kernel, x[rest]), y[rest], loss, 1000.0)
         assert refit(x[[k]])[0] == pytest.approx(fit.loo_predictions[k], abs=1e-5)
+
+
+def test_huber_on_prices_does_not_push_at_every_point(monkeypatch):
+    """No quick bound certifies this fit, and a pair of refits for each prediction took minutes."""
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.integers(1950, 2020, 2100), rng.lognormal(7, 0.4, 2100).round(), np.ones(2100)]
+    y, loss = (150 * x[:, 1] + 3e4 * rng.normal(size=2100)).round(-3), make_loss("huber")
+    monkeypatch.setattr(Refit, "certify", lambda *_: pytest.fail("It refitted."))
+    residuals = y - predictor(Design.from_kernel(Linear(), x), y, loss, 1000.0)(x)
+    assert abs(np.sign(residuals).mean()) < 0.01  # at this scale it is a median regression
 
 
 def test_a_closed_form_on_another_form_comes_before_iterating(monkeypatch):

@@ -22,7 +22,7 @@ from oneout.solver.methods import newton
 from oneout.solver.methods.chord import Chord
 from oneout.solver.methods.least_norm import LeastNorm
 from oneout.solver.methods.precise import residuals
-from oneout.solver.methods.precise.method import Precise
+from oneout.solver.methods.precise.method import OnPoints, Precise
 from oneout.solver.methods.primal_ridge import PrimalRidge
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.methods.ridge import Ridge
@@ -206,6 +206,22 @@ def test_lemma_5_1_on_features_in_their_own_units(loss):
         (value,) = reference.held_out(reference.gram_of(x), y, loss, 100.0, np.insert(start.alpha, k, 0), [k])
         assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6
     np.testing.assert_allclose(x @ full.primal, full.predictions, atol=1e-12)
+
+
+@pytest.mark.parametrize("loss", [*CURVED, NEAR_KINK], ids=name_of)
+@pytest.mark.parametrize("method", [Precise, OnPoints])
+def test_lemma_5_1_on_a_matrix(method, loss):
+    kernel, x, y = draw("smooth spline", N, loss)
+    design = Design.from_gram(kernel(x, x))
+    _, folds = folds_by(method, design, y, loss, 100.0)
+    for k in range(N):
+        start = fitted(design.without(k), np.delete(y, k), loss, 100.0).alpha
+        (value,) = reference.held_out(exact(design.given), y, loss, 100.0, np.insert(start, k, 0), [k])
+        assert (
+            abs(value - folds.predictions[k])
+            <= folds.errors[k]
+            <= 1e-6 * max(1, abs(folds.predictions).max())
+        )
 
 
 @pytest.mark.parametrize("loss", [make_loss("logistic"), make_loss("hinge", 2)], ids=name_of)

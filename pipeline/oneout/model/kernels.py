@@ -43,6 +43,11 @@ class Kernel:
         """Φ with Φ Φᵀ = K(x, x) to rounding, or None."""
         return None
 
+    def space_dimension(self, x: Array) -> float:
+        """dim H on inputs like these, or ∞ if it is not known to be finite."""
+        features = self.features(x[:1])
+        return math.inf if features is None else features.shape[1]
+
     @property
     def profile(self) -> DistanceProfile | None:
         """What K is on inputs of one dimension, if it has that shape. Then a fit costs O(n)."""
@@ -129,6 +134,9 @@ class Polynomial(Kernel):
 
     def diagonal(self, x: Array) -> Array:
         return (1 + Linear(self.bandwidth).diagonal(x)) ** self.degree
+
+    def space_dimension(self, x: Array) -> float:
+        return float(math.comb(x.shape[1] + self.degree, self.degree))
 
 
 @dataclass(frozen=True)
@@ -252,6 +260,9 @@ class WithIntercept(Kernel):
     def features(self, x: Array) -> Array | None:
         features = self.base.features(x)
         return None if features is None else np.column_stack([features, np.ones(len(x))])
+
+    def space_dimension(self, x: Array) -> float:
+        return self.base.space_dimension(x) + (not isinstance(self.base, Polynomial))  # which has constants
 
     @property
     def full_rank(self) -> bool:

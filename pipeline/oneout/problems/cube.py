@@ -15,6 +15,7 @@ from oneout.arrays import Array
 from oneout.errors import NotApplicable
 from oneout.model.kernels import Gaussian, Kernel
 from oneout.model.losses import Loss
+from oneout.problems.base import near_interpolation_note
 from oneout.problems.cubature import ACCURACY, Estimate
 from oneout.problems.law import Law
 from oneout.problems.line import Line
@@ -86,6 +87,14 @@ class Cube(Line, KernelParameters):
     @property
     def sup_truth(self) -> float:
         return 1.0 if self.target == "cusp" else super().sup_truth
+
+    @property
+    def space_dimension(self) -> float:
+        return self.full_kernel.space_dimension(np.zeros((1, self.dimension)))
+
+    def ridgeless_note(self, n: int) -> str:
+        stays_off_zero = self.margin and self.space_dimension == 1
+        return "" if stays_off_zero or not self.noise else near_interpolation_note(n, self.space_dimension)
 
     # In one dimension the cube is a `Line`.
 

@@ -157,8 +157,7 @@ class Dataset(Finite, KernelParameters):
     @property
     def space_dimension(self) -> float:
         """Functions that agree on the rows cannot be told apart, so their number caps the dimension."""
-        explicit = self.full_kernel.features(self.law.nodes[:1])
-        return min(int(self._groups.max()) + 1, math.inf if explicit is None else explicit.shape[1])
+        return min(int(self._groups.max()) + 1, self.full_kernel.space_dimension(self.law.nodes))
 
     @property
     def support_size(self) -> float:

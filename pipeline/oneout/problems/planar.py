@@ -15,6 +15,7 @@ from scipy.optimize import minimize
 from oneout.arrays import Array, Mask
 from oneout.model.kernels import Kernel, Linear
 from oneout.model.losses import Loss, Task, is_built_in
+from oneout.problems.base import near_interpolation_note
 from oneout.problems.cubature import ACCURACY, EXACT, FINE, Boxes, Estimate, integrate
 from oneout.problems.noise import is_quadratic
 from oneout.problems.predictors import Expansions, Integrals
@@ -277,14 +278,8 @@ class Planar(Synthetic):
         return self.noise_variance
 
     def ridgeless_note(self, n: int) -> str:
-        """The least eigenvalue of XᵀX is under t with a chance like t^((|n − d| + 1)/2), and noise is divided
-        by it. So the risk has a mean only if |n − d| > 1, and a variance only if |n − d| > 3."""
-        apart = min(abs(points - self.space_dimension) for points in (n, n - 1))  # of the fit and its folds
         stays_off_zero = self.coordinate.atom or (self.margin and self.space_dimension == 1)
-        if not self.noise or stays_off_zero or apart > 3:
-            return ""
-        lacking = "mean" if apart <= 1 else "variance"
-        return f"with no ridge and n this near the dimension, a risk or the LOO error has no finite {lacking}"
+        return "" if stays_off_zero or not self.noise else near_interpolation_note(n, self.space_dimension)
 
     def optimum(self, loss: Loss, lam: float) -> Optimum:
         if is_quadratic(loss):

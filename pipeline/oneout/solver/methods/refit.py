@@ -20,6 +20,7 @@ from oneout.solver.training import Training
 STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance: the best guess, then less, then more
 NEAR = 1e3  # a fold's gap within this factor of the full fit's is rounding, and no failure to converge
 WORTH_A_PUSH = 1e-9  # below this gap, a push of gap / tolerance is small enough to move a fit but little
+MOST_PUSHED = 32  # predictions of a fit that get refits of their own, if another method could take over
 HOPELESS = 1e3  # after a refit that misses the tolerance by this factor, the other folds are not tried
 
 
@@ -97,8 +98,10 @@ class Refit(Method):
         full = sharpen(objective, w, full, (allowed - full.rounding.max()) / gram.largest_root)
         trials = Trials(full.p, full.distance * gram.root + full.rounding, np.full(len(w), full.gap))
         errors = self.bracket(np.arange(len(w)), False, trials, allowed)
-        for k in np.flatnonzero(~(errors <= allowed)).tolist():
-            errors[k] = self.certify(w, full, k, allowed) if self.refits else errors[k]
+        doubtful = np.flatnonzero(~(errors <= allowed)).tolist()
+        refits = self.refits and (self.persists or len(doubtful) <= MOST_PUSHED)
+        for k in doubtful:
+            errors[k] = self.certify(w, full, k, allowed) if refits else errors[k]
             require(errors[k], allowed, "The full fit")
         return Certified(full, errors)
 

@@ -6,7 +6,7 @@ from oneout.solver.methods.expansion import Expansion
 from oneout.solver.methods.least_norm import LeastNorm
 from oneout.solver.methods.pieces import Pieces
 from oneout.solver.methods.pivoting import Pivoting, WholePivoting
-from oneout.solver.methods.precise.method import LastResort, Precise
+from oneout.solver.methods.precise.method import LastResort, OnPoints, Precise
 from oneout.solver.methods.primal_ridge import PrimalRidge
 from oneout.solver.methods.quick_chord import QuickChord
 from oneout.solver.methods.refit import Refit
@@ -23,6 +23,7 @@ METHODS: list[type[Method]] = [
     QuickChord,
     Precise,
     Chord,
+    OnPoints,
     LastResort,
     Refit,
 ]

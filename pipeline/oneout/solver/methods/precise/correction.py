@@ -1,7 +1,8 @@
 """One correction of an iterate, in float64. It works on changes, so it is as accurate as they are small.
 
 It minimises ½‖v + δv‖² + Σ (each loss, smoothed by a proximal term c/2·δa²) by Newton's method. At a trial δv
-each point asks for the change d of its coefficient, and the gradient is ρ + δv − Φᵀd.
+each point asks for the change d of its coefficient, and the gradient is ρ + δv − Φᵀd. Without
+features, δv and the gradient are held as the coefficients that Φᵀ turns into them.
 The shapes are those of `residuals`.
 """
 
@@ -12,31 +13,21 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import POWER, Form
-from oneout.solver.borrowing import borrowed
 from oneout.solver.compensated import add
 from oneout.solver.compiled import compiled, inner, strict
 from oneout.solver.duals import slide
+from oneout.solver.methods.precise.hessian import Hessian, refresh, solve_with
 from oneout.solver.methods.precise.residuals import NOISE, Doubled, Residuals, Space, pull_at
-from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
 
 STEPS = 100  # from a cold start, a separable sample gains about one unit of margin a step
 DECREMENT = (
     1e-8  # Newton's squared decrement must fall by this factor; the last step then gains as much again
 )
-STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
-SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
 TRIALS = 60  # of a line search
 DESCENT, ASCENT = 0.25, 0.01  # it ends where the slope is between these shares of the first one, down and up
 LONGEST = 64.0  # the longest step, in Newton steps
 INSIDE = 0.1  # a guess within this share of the bracket from its far end is creeping, and bisection is faster
-
-
-class Hessian(NamedTuple):
-    """I + Φᵀ·diag(curvature)·Φ = lower·lowerᵀ"""
-
-    lower: Array  # (r, r)
-    curvature: Array  # (m,)
 
 
 class Demand(NamedTuple):
@@ -76,69 +67,6 @@ def _ask(form: Form, w: Array, c: Array, iterate: Doubled, now: Residuals, move:
             change[i] = 0.0  # chasing the curve's rounding would keep shaking the points on their kinks
 
 
-@inner
-def _refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
-    """Factorise the Hessian for this curvature, unless the present factor is close enough."""
-    space, curvature, hessian = borrowed((space, curvature, hessian))
-    (count, rank), (lower, old), root = space.features.shape, hessian, space.root
-    changed = 0
-    for i in range(count):
-        matters = abs(curvature[i] - old[i]) * root[i] ** 2 * count > STALE
-        changed += matters & (abs(curvature[i] - old[i]) > STALE * old[i])
-    if not changed:
-        return
-    assign(old, curvature)
-    scaled, held, stiffest = np.empty((count, rank)), 0, 0.0
-    for i in range(count):
-        if curvature[i] > 0:
-            factor, source, target = math.sqrt(curvature[i]), space.features[i], scaled[held]
-            for j in range(rank):
-                target[j] = factor * source[j]
-            held, stiffest = held + 1, max(stiffest, curvature[i] * root[i] ** 2)
-    if stiffest > SQUARABLE:
-        _factorise_rows(scaled[:held], lower)
-        return
-    _factorise(np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank)), lower)
-
-
-@inner
-def _factorise(moment: Array, lower: Array) -> None:
-    """lower·lowerᵀ = I + moment. It goes by columns, since a column's entries do not wait for each other."""
-    moment, lower = borrowed((moment, lower))
-    for j in range(len(moment)):
-        # A pivot that is lost in rounding is raised, which only shortens a step.
-        head = lower[j, :j]
-        lower[j, j] = math.sqrt(1 + max(moment[j, j] - dot(head, head), 4 * EPS * moment[j, j]))
-        for i in range(j + 1, len(moment)):
-            lower[i, j] = (moment[j, i] - dot(head, lower[i])) / lower[j, j]
-
-
-@inner
-def _factorise_rows(rows: Array, lower: Array) -> None:
-    """lower·lowerᵀ = I + rowsᵀ·rows, by Gram–Schmidt on [rows; I], which does not square the condition."""
-    count, rank = rows.shape
-    columns = np.zeros((rank, count + rank))
-    for j in range(rank):
-        for i in range(count):
-            columns[j, i] = rows[i, j]
-        columns[j, count + j] = 1.0
-        for k in range(j):
-            lower[j, k] = dot(columns[k], columns[j]) / lower[k, k]
-            add_scaled(columns[j], -lower[j, k] / lower[k, k], columns[k])
-        lower[j, j] = math.sqrt(dot(columns[j], columns[j]))
-
-
-@inner
-def solve_with(hessian: Hessian, x: Array) -> None:
-    """x ← H⁻¹x"""
-    lower, x = borrowed((hessian.lower, x))
-    for i in range(len(x)):
-        x[i] = (x[i] - dot(lower[i, :i], x[:i])) / lower[i, i]
-    for i in range(len(x) - 1, -1, -1):
-        x[i] /= lower[i, i]
-        add_scaled(x[:i], -x[i], lower[i, :i])
-
-
 @compiled
 def correct(
     form: Form, space: Space, w: Array, c: Array, iterate: Doubled, now: Residuals, hessian: Hessian
@@ -146,22 +74,27 @@ def correct(
     """Improve the iterate in place, and move `now` along in float64. Returns the largest move of a p."""
     count, rank = space.features.shape
     demand = Demand(np.empty(count), np.empty(count), np.empty(count))
-    shift, gradient, step = np.zeros(rank), np.empty(rank), np.empty(rank)  # shift is δv
+    size = rank or count
+    shift, gradient, step = np.zeros(size), np.empty(size), np.empty(size)  # shift is δv
     moved, move, trial = np.zeros(count), np.empty(count), np.zeros(count)
+    image = step if rank else move  # what a vector is multiplied by, for its inner product with the step
     first, largest, stuck = 0.0, 0.0, False
     _ask(form, w, c, iterate, now, trial, demand)
     for turn in range(STEPS):
-        _refresh(space, demand.curvature, hessian)
+        refresh(space, demand.curvature, hessian)
         for j in range(rank):
-            step[j] = gradient[j] = dot(space.transposed[j], demand.change) - now.imbalance[j] - shift[j]
-        solve_with(hessian, step)
-        np.dot(space.features, step, move)
-        decrement = dot(gradient, step)
+            gradient[j] = dot(space.transposed[j], demand.change) - now.imbalance[j] - shift[j]
+        for i in range(0 if rank else count):
+            gradient[i] = demand.change[i] - shift[i]
+        assign(step, gradient)
+        solve_with(space, hessian, step)
+        np.dot(space.features if rank else space.matrix, step, move)
+        decrement = dot(gradient, image)
         first = max(first, decrement)
         if stuck or turn == STEPS - 1 or not decrement > DECREMENT * first + _noise(space, iterate, demand):
             break
         # The slope along the step is a rising function, whose zero is sought in a bracket.
-        fixed, square = dot(now.imbalance, step) + dot(shift, step), dot(step, step)
+        fixed, square = dot(now.imbalance, step) + dot(shift, image), dot(step, image)
         length, low, high = 1.0, 0.0, math.inf
         for attempt in range(TRIALS):
             for i in range(count):
@@ -179,7 +112,7 @@ def correct(
         stuck = attempt == TRIALS - 1
     add_scaled(shift, 1.0, step)
     for i in range(count):
-        demand.change[i] -= hessian.curvature[i] * move[i]
+        demand.change[i] = demand.change[i] - hessian.curvature[i] * move[i] if rank else shift[i]
         now.excess[i] -= now.sides[i] * (moved[i] + move[i])
         largest = max(largest, abs(moved[i] + move[i]))
     now.imbalance[:] = 0.0

@@ -7,7 +7,8 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.methods.precise.correction import Hessian, correct, solve_with
+from oneout.solver.methods.precise.correction import correct
+from oneout.solver.methods.precise.hessian import Hessian, solve_with
 from oneout.solver.methods.precise.residuals import Doubled, Space, distance_of, residuals_of
 from oneout.solver.precision import EPS, NOTHING, TOLERANCE
 from oneout.solver.vectors import assign, dot
@@ -64,17 +65,29 @@ def refine(
 def _sensitivity(space: Space, iterate: Doubled, hessian: Hessian, k: int) -> float:
     """How far prediction k moves, in the mean square, if each entry of G moves by one ulp at random.
 
-    To first order it moves by rowᵀ·δG·a, where row = e_k − W·Φ·H⁻¹·φ_k.
+    To first order it moves by rowᵀ·δG·a, where row = (I + W·G)⁻¹·e_k = e_k − W·Φ·H⁻¹·φ_k.
     """
-    solved, total, a = space.features[k].copy(), 0.0, iterate.a
-    solve_with(hessian, solved)
+    (count, rank), total, a = space.features.shape, 0.0, iterate.a
+    solved = space.features[k].copy() if rank else np.zeros(count)
+    if not rank:
+        solved[k] = 1.0
+    solve_with(space, hessian, solved)
     for i in range(len(space.matrix)):
-        row = (i == k) - hessian.curvature[i] * dot(space.features[i], solved)
+        row = (i == k) - hessian.curvature[i] * dot(space.features[i], solved) if rank else solved[i]
         entries, squares = space.matrix[i], 0.0
         for j in range(len(a) if row else 0):
             squares += (entries[j] * a[j]) ** 2
         total += row**2 * squares
     return EPS * math.sqrt(total / 2)
+
+
+@compiled
+def sensitivities(space: Space, iterate: Doubled, hessian: Hessian, groups: Indices) -> Array:
+    """`_sensitivity` at each of these groups."""
+    out = np.zeros(len(groups))
+    for place in range(len(groups) if len(space.matrix) else 0):
+        out[place] = _sensitivity(space, iterate, hessian, groups[place])
+    return out
 
 
 @compiled

@@ -11,8 +11,8 @@ from oneout.model.losses import Form
 from oneout.solver.design import LARGEST_RETRY
 from oneout.solver.grams.truncated import pivoted_cholesky
 from oneout.solver.methods.base import Folds, FullFit, Method, require
-from oneout.solver.methods.precise.correction import Hessian
-from oneout.solver.methods.precise.folds import refine, refine_folds
+from oneout.solver.methods.precise.folds import refine, refine_folds, sensitivities
+from oneout.solver.methods.precise.hessian import Hessian
 from oneout.solver.methods.precise.residuals import Doubled, Space
 from oneout.solver.precision import EPS, settled_tolerance, tolerance
 from oneout.solver.training import Training
@@ -57,14 +57,17 @@ class Precise(Method):
         else:
             matrix = np.ascontiguousarray(design.rows(sites)[:, sites])
             root = np.sqrt(np.maximum(matrix.diagonal(), 0))
-            factor = pivoted_cholesky(root**2, matrix.__getitem__, any_rank=True)
-            features = np.zeros((len(sites), 1)) if factor is None else factor.features
+            features = self._steering(matrix, root)
         return Space(groups.y, root, np.array(features, order="C"), np.array(features.T, order="C"), matrix)
+
+    def _steering(self, matrix: Array, root: Array) -> Array:
+        factor = pivoted_cholesky(root**2, matrix.__getitem__, any_rank=True)
+        return np.zeros((len(root), 1)) if factor is None else factor.features
 
     def _refined(self, w: Array, iterate: Doubled, subject: str) -> tuple[Array, float, Hessian]:
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
         space = self.space
-        hessian = Hessian(np.eye(len(iterate.v)), np.zeros(len(w)))
+        hessian = Hessian.flat(space)
         p, distance = refine(self.form, space, w, iterate, hessian, space.root.max())
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
@@ -94,13 +97,14 @@ class Precise(Method):
         chosen = groups.member[points]
         # If a = 0, the full fit solves the fold too.
         predictions, errors = self._p.copy(), self._distance * space.root + EPS * np.abs(self._p)
-        moving = np.unique(chosen[(full.a[chosen] != 0) | bool(len(space.matrix))])
+        moving, still = (np.unique(chosen[(full.a[chosen] != 0) == moves]) for moves in (True, False))
+        errors[still] += sensitivities(space, full, self._hessian, still)
         predictions[moving], errors[moving] = refine_folds(
             self.form, space, w, full, self._hessian, moving, own_weights[moving]
         )
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
         if len(stalled := moving[~(errors[moving] <= settled_tolerance(predictions, errors))]):
-            cold = self._zero(), Hessian(np.eye(len(full.v)), np.zeros(len(w)))
+            cold = self._zero(), Hessian.flat(space)
             values, bounds = refine_folds(self.form, space, w, *cold, stalled, own_weights[stalled])
             better = bounds < np.nan_to_num(errors[stalled], nan=math.inf)
             predictions[stalled[better]], errors[stalled[better]] = values[better], bounds[better]
@@ -126,3 +130,17 @@ class LastResort(Precise):
         if training.curve.polyline:  # on a large matrix, ties defeat it slowly
             return len(training.groups.y) <= CHEAP_MATRIX
         return len(training.groups.y) <= (MOST_GROUPS if training.design.has_few_features else LARGEST_RETRY)
+
+
+class OnPoints(LastResort):
+    """The same with Newton steps on the curved points, which for a matrix of high rank is far quicker.
+
+    Its steps round more, so the folds that it leaves open are tried again on a factor.
+    """
+
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return super().supports(training, weight) and not training.design.has_few_features
+
+    def _steering(self, matrix: Array, root: Array) -> Array:
+        return np.empty((len(root), 0))

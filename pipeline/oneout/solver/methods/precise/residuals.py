@@ -24,7 +24,7 @@ LINEAR = 0.25  # a margin that Newton's method would move by less than this is w
 
 
 class Space(NamedTuple):
-    """m groups with r features. If there is a `matrix`, it is the truth, and the features only steer."""
+    """m groups with r features. A `matrix` is the truth, and then the features only steer, or r = 0."""
 
     y: Array  # (m,)
     root: Array  # (m,): √K(x, x)
