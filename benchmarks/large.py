@@ -158,7 +158,7 @@ def between() -> None:
     def cells(kernel: str, loss: str, power: float) -> Iterator[str]:
         for n in (128, 256, 512, 1024, 4096):
             yield speed_up(kernel, n, loss, n**power, repeats=1 if n > 1024 else 5)
-        yield speed_up(kernel, 20_000, loss, 20_000**power, repeats=2) if kernel.startswith("exp") else ""
+        yield speed_up(kernel, 20_000, loss, 20_000**power) if kernel.startswith("exp") else ""
 
     cases = [(kernel, "logistic", 0.8) for kernel in ("spline, r = 1", "spline, r = 3", *LOW_RANK)]
     cases += [("exp(ab), rank 19", loss, 0.5) for loss in ("logistic", "exponential")]

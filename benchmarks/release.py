@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 COMMIT = "9632c4f"
 ROOT = Path(__file__).resolve().parent.parent
 MOVED = {"oneout.model.kernels": "oneout.kernels", "oneout.model.losses": "oneout.losses"}
-LEAST_SECONDS = 0.5  # for which a quick task is repeated, since the machine's speed drifts
+LEAST_SECONDS = 2.0  # for which a quick task is repeated, since the machine's speed drifts
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 Task = Callable[..., Callable[[], object]]
@@ -96,18 +96,24 @@ def measure(task: Task, *arguments: object, released: bool = False, repeats: int
 
 
 def compare(task: Task, *arguments: object, repeats: int = 3) -> tuple[Timing, Timing]:
-    """The best run under the working tree and under the release.
+    """The working tree's run and the release's, from the turn whose ratio of times is the median.
 
+    The machine's speed jumps, so each version's best run would compare two different moments.
     The first call of a compiled routine loads or compiles it. With one repeat, run a small task first.
     """
     both = version(False), version(True)
     for each in both:
         each.prepare(task, *arguments)
     turns, end = [], time.monotonic() + (LEAST_SECONDS if repeats > 1 else 0)
-    while len(turns) < repeats or time.monotonic() < end:
-        turns.append([each.run() for each in both])
-    now, release = zip(*turns, strict=True)
-    return min(now), min(release)
+    while len(turns) < repeats or time.monotonic() < end or (repeats > 1 and _is_close(turns)):
+        turns.append((both[0].run(), both[1].run()))
+    return sorted(turns, key=lambda turn: turn[0].seconds / turn[1].seconds)[len(turns) // 2]
+
+
+def _is_close(turns: list[tuple[Timing, Timing]]) -> bool:
+    """Whether one more turn is worth its time: there are few, they are short, and the race is close."""
+    ratios = [now.seconds / release.seconds for now, release in turns]
+    return len(turns) < 11 and min(ratios) < 1.5 and max(ratios) > 1 / 1.5 and turns[-1][0].seconds < 2
 
 
 def _timed(call: Callable[[], object]) -> tuple[float, float]:

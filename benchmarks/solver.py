@@ -245,7 +245,7 @@ def against_release() -> None:
         return traced(lambda: data.run(name, s, 1024).last_fold_alpha)
 
     def ratios(name: str, s: float) -> Iterator[float]:
-        pairs = [compare(from_matrix, setting, name, s, repeats=5) for setting in range(8)]
+        pairs = [compare(from_matrix, setting, name, s) for setting in range(8)]
         pairs += [compare(from_inputs, n, d, name, s) for n, d in sizes]
         yield from (now.seconds / release.seconds for now, release in pairs)
         for d in (2, 10):
@@ -271,7 +271,7 @@ def large() -> None:
 
 
 def beside_release(task: Callable, *arguments: object) -> str:
-    now, release = compare(task, *arguments, repeats=2)
+    now, release = compare(task, *arguments)
     time_ratio, memory_ratio = np.divide(now, release)
     return f"{now.seconds:.2f} s ({time_ratio:.2f}), {now.peak_gb:.2f} GB ({memory_ratio:.2f})"
 

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from oneout.arrays import Array, Indices
+from oneout.solver.compiled import compiled
 
 PANEL = 1 << 20  # numbers in a panel: 8 MB, against which Python's overhead is nothing
 CACHED_PANEL = 1 << 16  # for work with several temporaries, which should all stay in the cache
 FIRST_COLUMNS = 3  # these alone tell most rows apart
 IRRATIONAL = 0.37  # weights j^this have no small whole relation, so rows of integers get different keys
+GOLDEN, HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)  # Fibonacci hashing: 2⁶⁴/φ, and half a word
 SHORT_ROW = 200  # below this length, mirroring half of a product takes longer than computing all of it
 
 
@@ -46,17 +49,31 @@ def distinct_rows(matrix: Array) -> tuple[Indices, Indices]:
         key = np.zeros(count)  # summed by columns, so that equal rows round alike
         for j in range(columns):
             key += matrix[:, j] * (j + 2) ** IRRATIONAL
-        ordered = np.sort(key)
-        rises = ordered[1:] != ordered[:-1]
-        if rises.all():
-            return np.arange(count), np.arange(count)
-        values = np.append(ordered[0], ordered[1:][rises])
-        kind, first = np.searchsorted(values, key), np.full(len(values), count)
-        np.minimum.at(first, kind, np.arange(count))
-        if all(np.array_equal(matrix[rows], matrix[first[kind[rows]]]) for rows in panels(count, width)):
-            return in_order_of_appearance(first, kind)
+        first, kind = _distinct_keys(key.view(np.uint64), np.zeros(2 << count.bit_length(), np.uint32))
+        if len(first) == count:
+            return first, kind
+        later = np.flatnonzero(first[kind] != np.arange(count))
+        parts = (later[part] for part in panels(len(later), width, CACHED_PANEL))
+        if all(np.array_equal(matrix[rows], matrix[first[kind[rows]]]) for rows in parts):
+            return first, kind
     _, first, kind = np.unique(matrix + 0.0, axis=0, return_index=True, return_inverse=True)
     return in_order_of_appearance(first, kind.ravel())
+
+
+@compiled
+def _distinct_keys(keys: NDArray[np.uint64], table: NDArray[np.uint32]) -> tuple[Indices, Indices]:
+    """As `distinct_rows`, by hashing.  keys: (n,);  table: 2^k > n zeros, for each kind's number + 1"""
+    first, kind, kinds = np.empty(len(keys), np.intp), np.empty(len(keys), np.intp), 0
+    mask = len(table) - 1
+    for i, key in enumerate(keys):
+        slot = np.intp(((key ^ (key >> HALF)) * GOLDEN) >> HALF) & mask
+        while table[slot] and keys[first[table[slot] - 1]] != key:
+            slot = (slot + 1) & mask
+        if not table[slot]:
+            first[kinds] = i
+            table[slot] = kinds = kinds + 1
+        kind[i] = table[slot] - 1
+    return first[:kinds], kind
 
 
 def in_order_of_appearance(first: Indices, kind: Indices) -> tuple[Indices, Indices]:

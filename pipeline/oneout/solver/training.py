@@ -34,9 +34,11 @@ class Groups(NamedTuple):
 
     def without_last(self, a: Array) -> Array:
         """α on points, from the coefficients of the groups in the fit without the last point."""
-        counts = self.counts.copy()
-        counts[self.member[-1]] = max(counts[self.member[-1]] - 1, 1)
-        alpha = self.spread(a / counts)
+        alpha = a.copy()
+        if self.merged:
+            counts = self.counts.copy()
+            counts[self.member[-1]] = max(counts[self.member[-1]] - 1, 1)
+            alpha = (a / counts)[self.member]
         alpha[-1] = 0
         return alpha
 

@@ -124,12 +124,6 @@ class Gram:
         """aᵀ·G·a"""
         return max(float(a @ self.times(a)), 0.0)
 
-    def spread(self, a: Array, rows: Indices) -> Array:
-        """a·G[rows], for distinct rows."""
-        padded = np.zeros((*a.shape[:-1], len(self)))
-        padded[..., rows] = a
-        return self.times(padded)
-
     def rows(self, rows: Indices) -> Array:
         """G[rows] as a new matrix."""
         units = np.zeros((len(rows), len(self)))

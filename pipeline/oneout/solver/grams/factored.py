@@ -65,9 +65,6 @@ class Factored(Gram):
         share = compensated.slip(sum(self.features.shape)) + self.truncation
         return Product(values, EPS * np.abs(values) + share * (np.abs(a) @ self.root) * self.root)
 
-    def spread(self, a: Array, rows: Indices) -> Array:
-        return (a @ self.features[rows]) @ self.features.T
-
     def block(self, rows: Indices, columns: Indices | None = None) -> Array:
         chosen = self.features[rows]
         return outer(chosen) if columns is None else chosen @ self.features[columns].T

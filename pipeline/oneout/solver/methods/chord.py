@@ -5,7 +5,6 @@ Hessian ill-conditioned, a product with G itself verifies the result, and mends 
 """
 
 import math
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,7 +30,7 @@ SMALL = 100  # up to this size, one compiled call fits a whole sample
 WHOLE = 2048  # up to this size, S is formed even if it has a short factor
 MOST_REFITS = 100_000  # beyond this, iterating where the closed form fails would take hours
 BLOCK = 128  # the most points in a block, which is solved at a cost of its cube
-PANEL_ENTRIES = 1 << 17  # folds × groups in a panel, whose states then stay in the cache,
+PANEL_ENTRIES = 1 << 18  # folds × groups in a panel, whose states then take 10 MB,
 PANEL_FOLDS = 64  # unless that would be too few rows for a fast product
 STORED_ENTRIES = 1 << 25  # numbers in the rows of S that a panel may compute and keep: 256 MB
 
@@ -87,10 +86,12 @@ class Chord(Refit):
         true_curvature = landed(self.form, w, objective.y, full.z, full.a, gram.trace)[2]
         for cap in CAPS:
             curvature, trace = capped(true_curvature, gram.diagonal, cap)
-            with suppress(np.linalg.LinAlgError):
+            try:
                 response = gram.response(curvature)
-                if trace < SURELY_ACCURATE or _is_accurate(gram, response, curvature):
-                    break
+            except np.linalg.LinAlgError:
+                continue
+            if trace < SURELY_ACCURATE or _is_accurate(gram, response, curvature):
+                break
         else:
             return None
         anchor = Anchor(
@@ -131,7 +132,7 @@ class Chord(Refit):
             return super().attempt(points, drop, push)
         plain, last = drop and not np.count_nonzero(push), None
         verified = linear.doubtful or not plain
-        own = next(iter((points == self.last).nonzero()[0].tolist()), -1) if plain else -1
+        own = listed.index(self.last) if plain and self.last in (listed := points.tolist()) else -1
         notes, count = self._notes(points, drop, push, verified), len(self.objective.y)
         entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if linear.entries else STORED_ENTRIES // BLOCK
         for part in panels(len(points), count, entries):
@@ -154,7 +155,8 @@ class Chord(Refit):
         """Iterate these folds to their end, and fill their notes."""
         gram, points, active = self.objective.gram, notes["point"], np.arange(len(notes))
         own_rows, members = _own_rows(linear, points), np.empty((len(notes), BLOCK), np.intp)
-        panel = Cohort(notes, own_rows, members, np.empty(own_rows.shape), np.empty(own_rows.shape))
+        shape = len(notes), len(linear.anchor.w)
+        panel = Cohort(notes, own_rows, members, np.empty(shape), np.empty(shape))
         for retries in range(RETRIES, -1, -1):
             self._converge(linear, panel, active.copy(), verified)
             if not verified:
@@ -202,7 +204,7 @@ def _entries(response: Gram) -> Entries | None:
 
 def _own_rows(linear: Linearised, points: Indices) -> Array:
     if linear.entries and not linear.entries.factored:
-        return linear.entries.rows[points]
+        return linear.entries.rows[:0]
     return np.ascontiguousarray(linear.response.rows(points))
 
 

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from oneout.arrays import Array, Indices
 from oneout.solver.methods.block import Members, Room
 
+STAGGER = 40  # numbers between two rows: if a power of 2 apart, they would evict each other from the cache
+
 
 class Anchor(NamedTuple):
     """The full fit, from which every fold starts. The arrays have shape (m,)."""
@@ -56,7 +58,7 @@ class Cohort(NamedTuple):
     """Folds that iterate together."""
 
     notes: NDArray[np.void]  # (f,), of type NOTE
-    own_rows: Array  # (f, m): each fold's row of S
+    own_rows: Array  # (f, m): each fold's row of S; or (0, m), if S is held whole
     members: Indices  # (f, most in a block); the first is the fold's own group
     a: Array  # (f, m), without the push. A fold that has ended leaves its b here,
     p: Array  # (f, m), and if it is to be verified its z here.
@@ -81,12 +83,13 @@ class Work(NamedTuple):
 class Bench(NamedTuple):
     """The memory that the folds take turns to work in, for blocks of up to b members."""
 
-    work: Array  # (fields of `Work`, m)
+    work: Array  # (fields of `Work`, m or more)
     block: Array  # (fields of `Members`, b)
     coupling: Array  # (b, b)
     room: Room
 
     @classmethod
     def of(cls, count: int, most: int) -> "Bench":
-        work, block = np.empty((len(Work._fields), count)), np.empty((len(Members._fields), most))
+        work = np.empty((len(Work._fields), count + STAGGER))
+        block = np.empty((len(Members._fields), most))
         return cls(work, block, np.empty((most, most)), Room.of(most))

@@ -47,6 +47,15 @@ def _apply(move: Array, curvature: Array, a: Array, p: Array) -> None:
 
 
 @fused
+def _resume(curvature: Array, a: Array, p: Array, x: Array, move: Array, work: Work) -> None:
+    """The fold in hand becomes (a + x − W·move, p + move), for move = S·x."""
+    new_a, new_p = work.a, work.p
+    for i in range(len(a)):
+        new_a[i] = (a[i] + x[i]) - curvature[i] * move[i]
+        new_p[i] = p[i] + move[i]
+
+
+@fused
 def _settle_block(
     form: Form, anchor: Anchor, response: Entries, own_row: Array, members: Indices, work: Work, bench: Bench
 ) -> float:
@@ -145,29 +154,27 @@ def advance(
     anchor, response, panel, bench = borrowed((anchor, response, panel, bench))
     landing = np.full(count if verified else 0, anchor.trace)
     row = bench.work
-    work = Work(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10])
-    w, a, p, z, b, h, scratch = work[:7]
-    few = count <= FEW and response.complete and not response.factored
+    w, a, p, z, b = row[0, :count], row[1, :count], row[2, :count], row[3, :count], row[4, :count]
+    h, scratch = row[5, :count], row[6, :count]
+    work = Work(w, a, p, z, b, h, scratch, row[7, :count], row[8, :count], row[9, :count], row[10, :count])
+    whole = response.complete and not response.factored
+    few = whole and count <= FEW
     threshold = 0.0 if form.family == POWER and form.degree == 1 else THRESHOLD
     threshold = threshold if response.complete else COSTLY_THRESHOLD
     assign(w, anchor.w)
     for slot in range(len(active)):
         fold = active[slot]
-        note, members, own_row, request = (
-            panel.notes[fold],
-            panel.members[fold],
-            panel.own_rows[fold],
-            requests[going],
-        )
+        note, members, request = panel.notes[fold], panel.members[fold], requests[going]
         k, fresh = note.point, note.block_size == 0
-        assign(a, anchor.a if fresh else panel.a[fold])
-        assign(p, anchor.p if fresh else panel.p[fold])
+        own_row = response.rows[k] if whole else panel.own_rows[fold]
+        if len(moves):
+            _resume(anchor.curvature, panel.a[fold], panel.p[fold], requests[slot], moves[slot], work)
+        else:
+            assign(a, anchor.a if fresh else panel.a[fold])
+            assign(p, anchor.p if fresh else panel.p[fold])
         if fresh:
             a[k] -= note.push
             note.block_size, members[0] = 1, k
-        if len(moves):
-            add_scaled(a, 1.0, requests[slot])
-            _apply(moves[slot], anchor.curvature, a, p)
         w[k], done = note.own_weight, False
         for turn in range(ROUNDS):
             size = note.block_size

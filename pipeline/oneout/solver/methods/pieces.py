@@ -54,7 +54,7 @@ class Pieces(Refit):
     @cached_property
     def _linearised(self) -> tuple[Gram, Points, float]:
         """S, all points, and the precision of S."""
-        objective, form, (full, errors) = self.objective, self.form, self.certified
+        objective, form, (full, errors, _) = self.objective, self.form, self.certified
         y, weights, gram = objective.y, objective.weights(), objective.gram
         excess = (y * (y - full.p) if form.one_sided else np.abs(y - full.p)) - form.epsilon
         first, second = 0.0 if form.one_sided or form.epsilon else -math.inf, form.cap / form.gain

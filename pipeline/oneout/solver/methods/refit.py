@@ -36,6 +36,7 @@ class Trials(NamedTuple):
 class Certified(NamedTuple):
     solution: Solution
     errors: Array  # a bound for each of its predictions
+    plain: bool = False  # whether they all come from its gap
 
 
 class Refit(Method):
@@ -48,7 +49,7 @@ class Refit(Method):
     def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
         super().__init__(training, weight, earlier)
         self.objective = training.objective(weight, structured=self.structured)
-        self.last = training.groups.member[-1]  # the group whose fold is wanted whole
+        self.last = int(training.groups.member[-1])  # the group whose fold is wanted whole
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
@@ -82,7 +83,7 @@ class Refit(Method):
         return self.refit(self.objective.weights(without=k), start)
 
     def fit(self) -> FullFit:
-        (full, errors), groups = self.certified, self.training.groups
+        (full, errors, _), groups = self.certified, self.training.groups
         alpha, norm_squared = groups.spread(full.a / groups.counts), max(float(full.a @ full.p), 0.0)
         return FullFit(alpha, groups.spread(full.p), norm_squared, full.distance, full, errors=errors)
 
@@ -93,7 +94,7 @@ class Refit(Method):
         objective, full, gram = self.objective, self.full, self.objective.gram
         errors = full.distance * gram.root + full.rounding
         if errors.max() <= TOLERANCE or errors.max() <= (allowed := tolerance(full.p)):
-            return Certified(full, errors)
+            return Certified(full, errors, plain=True)
         w = objective.weights()
         full = sharpen(objective, w, full, (allowed - full.rounding.max()) / gram.largest_root)
         trials = Trials(full.p, full.distance * gram.root + full.rounding, np.full(len(w), full.gap))
@@ -106,7 +107,7 @@ class Refit(Method):
         return Certified(full, errors)
 
     def folds(self, points: Indices) -> Folds:
-        groups, (full, errors) = self.training.groups, self.certified
+        groups, (full, errors, _) = self.training.groups, self.certified
         held_out, errors = full.p.copy(), errors.copy()
         chosen = groups.member[points] if groups.merged else points
         wanted = np.unique(chosen) if groups.merged else chosen
@@ -124,9 +125,8 @@ class Refit(Method):
 
     def _moves(self) -> Mask:
         """The groups whose folds need work. If a = 0 the full fit solves the fold, with no larger gap."""
-        objective, (full, errors) = self.objective, self.certified
-        bracketed = errors < full.distance * objective.gram.root
-        if not np.count_nonzero(bracketed):
+        objective, (full, errors, plain) = self.objective, self.certified
+        if plain or not (bracketed := errors < full.distance * objective.gram.root).any():
             return full.a != 0
         # A bracket speaks for the fold only if it shows that the exact coefficient is 0 as well.
         swing = objective.curve.swing(objective.weights(), objective.y, full.a, full.p, errors)
