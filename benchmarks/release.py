@@ -12,6 +12,7 @@ A task may import the modules beside this one, and the modules of `MOVED` under 
 """
 
 import atexit
+import ctypes
 import importlib
 import inspect
 import io
@@ -134,7 +135,8 @@ def _serve(released: bool) -> None:
     while sys.stdin.buffer.peek(1):
         if request := pickle.load(sys.stdin.buffer):
             source, name, arguments = request
-            call, names = None, {}  # the last task's arrays are freed first
+            call, names = None, {}  # the last task's arrays are freed first,
+            ctypes.CDLL(None).malloc_trim(0)  # and their pages given back
             exec(source, names)
             call = names[name](*arguments)
             pickle.dump(None if callable(call) else call, replies)

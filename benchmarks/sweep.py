@@ -34,6 +34,8 @@ from oneout.theory import Bound
 
 ONEOUT = [sys.executable, "-m", "oneout"]
 SIZES = [32, 64, 128, 256, 512]
+TWENTY = [f"n^{power:.2f}" for power in np.linspace(0.25, 1.2, 20)]
+COSTS = ("seconds", "cpu_seconds", "driver_mb", "worker_mb")
 
 
 def study(loss, c_n, n, draws, **problem):
@@ -43,6 +45,14 @@ def study(loss, c_n, n, draws, **problem):
 
 def three_losses(n, draws):
     return study(["squared", "hinge", "logistic"], "sqrt(n)", n, draws)
+
+
+def weights(c_n):
+    return study("squared", c_n, 1024, 200)
+
+
+def cells(draws):
+    return study(["squared", "hinge", "logistic", "absolute"], list(range(1, 51)), [8, 12, 16, 24, 32], draws)
 
 
 @dataclass
@@ -125,6 +135,21 @@ def against_the_release():
     )
 
 
+def beside_the_release():
+    """The studies of the other sections that the release can run, under both versions in turn."""
+    studies = {
+        "n = 16": three_losses([16], 40_000),
+        "one c_n": weights(["sqrt(n)"]),
+        "20 c_n": weights(TWENTY),
+        "n = 1,000,000": study("squared", "sqrt(n)", 10**6, 16, name="exponential_kernel"),
+        "1,000 cells": cells(100),
+    }
+    for name, source in studies.items():
+        release, now = (run(source, released=released) for released in (True, False))
+        ratios = (f"{key} {getattr(now, key) / getattr(release, key):.2f}" for key in COSTS)
+        print(f"{name}, {now.seconds:.0f} s. Over the release: {', '.join(ratios)}")
+
+
 def scaling():
     for sizes, draws in ((SIZES, 2000), ([16], 160_000)):
         two, one = (run(three_losses(sizes, draws), workers=workers) for workers in (2, 1))
@@ -189,10 +214,7 @@ def shares():
 
 
 def path():
-    one, twenty = (
-        run(study("squared", c_n, 1024, 200)).record["seconds_busy"]
-        for c_n in (["sqrt(n)"], [f"n^{power:.2f}" for power in np.linspace(0.25, 1.2, 20)])
-    )
+    one, twenty = (run(weights(c_n)).record["seconds_busy"] for c_n in (["sqrt(n)"], TWENTY))
     print(f"squared at n = 1024: 20 c_n cost {twenty / one:.1f} single ones")
 
 
@@ -234,11 +256,6 @@ def allocation(within=0.005):
 
 
 def many_cells():
-    def cells(draws):
-        return study(
-            ["squared", "hinge", "logistic", "absolute"], list(range(1, 51)), [8, 12, 16, 24, 32], draws
-        )
-
     with tempfile.TemporaryDirectory() as out:
         short, long, again = run(cells(100)), run(cells(1000), out), run(cells(1000), out)
     print(
@@ -266,6 +283,7 @@ def all_plans():
 
 DEFAULT = [
     against_the_release,
+    beside_the_release,
     allocation,
     against_a_script,
     scaling,
