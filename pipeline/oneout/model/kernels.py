@@ -14,6 +14,9 @@ from scipy.special import comb, factorial, gamma, zeta
 from oneout.arrays import Array
 from oneout.matrices import eigenpairs
 
+# The remainder of 19 terms of exp(ab), below 1.1/19!, is under the rounding of K ≥ 1/e.
+_ROOT_FACTORIALS = np.sqrt(factorial(np.arange(19)))
+
 
 class DistanceProfile(NamedTuple):
     """K = constant + P(u) at distance u, or constant + e^(−v)·P(v) with v = rate·u if rate > 0."""
@@ -160,8 +163,8 @@ class ExponentialKernel(Kernel):
         return np.exp(x[:, 0] ** 2)
 
     def features(self, x: Array) -> Array:
-        terms = 19  # the series' remainder, below 1.1/19!, is under the rounding of K ≥ 1/e
-        return np.vander(x[:, 0], terms, increasing=True) / np.sqrt(factorial(np.arange(terms)))
+        powers = np.vander(x[:, 0], len(_ROOT_FACTORIALS), increasing=True)
+        return np.divide(powers, _ROOT_FACTORIALS, out=powers)
 
 
 def _horner(coefficients: Array, u: Array) -> Array:

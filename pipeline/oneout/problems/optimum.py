@@ -15,13 +15,15 @@ from oneout.problems.base import Problem
 from oneout.problems.cubature import ACCURACY
 from oneout.problems.search import Optimum, Raised
 
+_NUMBERS_KEPT = 4096  # cells that differ only in n ask for the same ones, with all other cells between
+
 
 @lru_cache(maxsize=64)
 def _optimum(problem: Problem, loss: Loss, lam: float) -> Optimum:
     return problem.optimum(loss, lam)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=_NUMBERS_KEPT)
 def regularised_risk(problem: Problem, loss: Loss, lam: float, q: float = 1.0) -> float:
     """Q_q = inf_p ‖L(p(x), y) + (λ/2)‖p‖²‖ in L_q. With q = 1 and s = 1 this is R*."""
     moments = problem.moments(loss.task)
@@ -43,6 +45,7 @@ def regularised_risk(problem: Problem, loss: Loss, lam: float, q: float = 1.0) -
     return min(values) ** (1 / q)
 
 
+@lru_cache(maxsize=_NUMBERS_KEPT)
 def regularised_note(problem: Problem, loss: Loss, lam: float) -> str:
     """Empty if the regularised excess is within 1% of the best in all of H, or is not known at all."""
     try:

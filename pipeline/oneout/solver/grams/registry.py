@@ -9,7 +9,7 @@ from oneout.solver.grams.dense import Dense
 from oneout.solver.grams.factored import Factored
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.grams.truncated import Truncated
-from oneout.solver.linalg import distinct_rows, outer
+from oneout.solver.linalg import outer
 
 FORMS: list[type[Gram]] = [Semiseparable, Factored, Truncated]
 MANY_FEATURES = 64  # from here on, one product beats panels and a search for low rank
@@ -29,9 +29,10 @@ def gram_of_kernel(kernel: Kernel, inputs: Array) -> Gram:
 def likely_form(kernel: Kernel, inputs: Array) -> Gram | None:
     """The form that a larger sample like this one will take, unless that is the whole matrix.
 
-    A few thousand inputs show a numerical rank of up to a third of their number.
+    A few thousand inputs show a numerical rank of up to a third of their number. A run's driver asks,
+    so repeats are dropped without compiled code, which would cost it 40 MB.
     """
-    inputs = inputs[distinct_rows(inputs)[0]]
+    inputs = inputs[np.sort(np.unique(inputs, axis=0, return_index=True)[1])]
     return next((gram for form in FORMS if (gram := form.from_kernel(kernel, inputs)) is not None), None)
 
 
