@@ -1,6 +1,8 @@
-"""The cache of compiled code never breaks a run."""
+"""The cache of compiled code never breaks a run, and changes no bit."""
 
 import importlib.util
+import os
+import subprocess
 import sys
 
 import numba
@@ -64,7 +66,27 @@ def test_the_vectorised_power(degree):
     np.testing.assert_allclose(size, excess**degree, rtol=(3 + degree) * np.finfo(float).eps)
 
 
+HINGE_FITS = """
+import numpy as np, oneout
+for seed in range(20):
+    x, y = np.random.default_rng(seed).uniform(-1, 1, (2, 24))
+    fit = oneout.leave_one_out(np.exp(-abs(x[:, None] - x)), np.sign(y), loss="hinge", c_n=100)
+    print(fit.certificate.tolist(), fit.loo_error)
+"""
+
+
+def test_fresh_and_cached_code_give_the_same_bits(tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    fresh, cached = (
+        subprocess.check_output([sys.executable, "-c", HINGE_FITS], env=environment) for _ in range(2)
+    )
+    assert any(tmp_path.rglob("*.nbc"))
+    assert fresh.splitlines() == cached.splitlines()
+
+
 def test_an_upgrade_of_numba_costs_only_the_cache(load, monkeypatch):
+    monkeypatch.delattr(numba.core.codegen, "JITCodeLibrary")
+    monkeypatch.delitem(sys.modules, "oneout.solver.sealed")
     monkeypatch.delattr(numba.core.caching, "IndexDataCacheFile")
     monkeypatch.delitem(sys.modules, "oneout.solver.cache")
     assert [load(), load()] == [0, 0]

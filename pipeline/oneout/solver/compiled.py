@@ -10,6 +10,10 @@ import numba
 
 def _compile(function: Callable[..., Any], **options: Any) -> Any:
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    with suppress(ImportError):  # numba has renamed the classes we extend
+        from oneout.solver.sealed import SealingCompiler
+
+        options["pipeline_class"] = SealingCompiler
     dispatcher: Any = numba.njit(**options)(function)
     with suppress(Exception):  # no folder to write to, or numba has changed the private classes we extend
         from oneout.solver.cache import SourceCache
