@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.sparse import issparse
 
 from oneout.arrays import Array
 from oneout.errors import Refused
@@ -19,7 +19,7 @@ def real_array(name: str, values: ArrayLike) -> Array:
     try:
         if np.iscomplexobj(values) or np.ma.is_masked(values):
             raise TypeError("it has complex or masked entries")
-        return np.asarray(values.toarray() if issparse(values) else values, float)  # type: ignore[union-attr]
+        return np.asarray(values.toarray() if scipy.sparse.issparse(values) else values, float)  # type: ignore[union-attr]
     except (TypeError, ValueError) as error:
         raise Refused(f"{name} must hold real numbers: {error}.") from None
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from oneout.analysis import powerlaw
@@ -63,7 +63,7 @@ def wanted_draws(n: Array, found: Estimates, asked: Array, cost: Array, within: 
 
     # Student's quantile can keep an interval wide when the normal one would not, so always ask for a gain.
     aim = _AIM * min(within, _Z * math.sqrt((spread**2 / asked).sum()))
-    wanted = counts(_FAR if shortfall(_FAR) >= 0 else brentq(shortfall, -_FAR, _FAR))
+    wanted = counts(_FAR if shortfall(_FAR) >= 0 else scipy.optimize.brentq(shortfall, -_FAR, _FAR))
     wanted = np.where(found.positive, np.minimum(np.ceil(wanted), _GROWTH * asked), _GROWTH * asked)
     if (np.minimum(wanted, most) == asked).all():
         state = f"stays at ±{reached:.2g}" if reached < math.inf else "cannot be told from zero at some n"

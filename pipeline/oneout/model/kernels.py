@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 from scipy.special import comb, factorial, gamma, zeta
 
 from oneout.arrays import Array
@@ -75,7 +75,7 @@ class Gaussian(_Stationary):
 
     def __call__(self, a: Array, b: Array) -> Array:
         # cdist subtracts before it squares, so inputs far from the origin keep their distances.
-        exponent = cdist(a, b, "sqeuclidean")
+        exponent = scipy.spatial.distance.cdist(a, b, "sqeuclidean")
         exponent *= -0.5 / self.bandwidth**2
         return np.exp(exponent, out=exponent)
 
@@ -87,7 +87,7 @@ class Laplacian(_Stationary):
     bandwidth: float
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return np.exp(cdist(a, b) / -self.bandwidth)
+        return np.exp(scipy.spatial.distance.cdist(a, b) / -self.bandwidth)
 
     @property
     def profile(self) -> DistanceProfile:
@@ -101,7 +101,7 @@ class Matern(_Stationary):
     bandwidth: float
 
     def __call__(self, a: Array, b: Array) -> Array:
-        u = cdist(a, b) * (math.sqrt(3) / self.bandwidth)
+        u = scipy.spatial.distance.cdist(a, b) * (math.sqrt(3) / self.bandwidth)
         return (1 + u) * np.exp(-u)
 
     @property
@@ -168,11 +168,12 @@ class ExponentialKernel(Kernel):
 
 
 def _horner(coefficients: Array, u: Array) -> Array:
-    """The polynomial with these coefficients, lowest first, with one temporary."""
-    total = np.full_like(u, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total *= u
+    """The polynomial with these coefficients (two or more, lowest first), with one temporary."""
+    total = u * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
         total += coefficient
+        total *= u
+    total += coefficients[0]
     return total
 
 

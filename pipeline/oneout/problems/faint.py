@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from oneout.arrays import Array
 from oneout.model.kernels import Gaussian, Laplacian, Matern
@@ -33,7 +33,7 @@ def faint_signs(design: Design, fit: Fit, points: Array) -> Array:
     alpha, errors, inputs = alpha[counts], errors[counts], design.inputs[counts]
     step = max(_PANEL // len(inputs), 1)
     for rows in (slice(start, start + step) for start in range(0, len(points), step)):
-        logs = logarithm(cdist(points[rows], inputs) / design.kernel.bandwidth)  # type: ignore[union-attr]
+        logs = logarithm(scipy.spatial.distance.cdist(points[rows], inputs) / design.kernel.bandwidth)  # type: ignore[union-attr]
         top = logs.max(axis=1, keepdims=True)
         scaled = np.exp(logs - top)
         values, rounding = scaled @ alpha, _ROUNDING * np.abs(top[:, 0]) * (scaled @ np.abs(alpha))

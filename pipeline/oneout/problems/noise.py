@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 from scipy.special import expit, poch
 
 from oneout.arrays import Array
@@ -108,7 +108,7 @@ def expected_loss(loss: Loss, noise: Noise) -> Callable[[Array], Array]:
             f"the loss {loss.name} overflows for large p − y, so its mean under the noise cannot be taken. "
             "It must grow no faster than a power, and be written without overflow (as with np.logaddexp)"
         )
-    table = CubicSpline(knots, risks)
+    table = scipy.interpolate.CubicSpline(knots, risks)
 
     def look_up(r: Array) -> Array:
         values = table(r)

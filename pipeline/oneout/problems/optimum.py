@@ -7,7 +7,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from oneout.errors import NotApplicable
 from oneout.model.losses import Loss
@@ -66,12 +66,14 @@ def predicted_squared_risk(problem: Problem, loss: Loss, n: int, c: float) -> fl
         raise NotApplicable("it needs independent points")
     spectrum, modes = problem.spectrum, problem.modes
     mu, ridge = spectrum.eigenvalues[spectrum.eigenvalues > 0], n / c + spectrum.tail
+
+    def surplus(log_kappa: float) -> float:
+        return float(np.sum(mu / (mu + math.exp(log_kappa))) + ridge / math.exp(log_kappa) - n)
+
     kappa = 0.0
     if ridge or len(mu) > n:
         low, high = math.log(ridge / n or mu[-1] / n) - 1, math.log((ridge + mu.sum()) / n) + 1
-        kappa = math.exp(
-            brentq(lambda u: np.sum(mu / (mu + math.exp(u))) + ridge / math.exp(u) - n, low, high)
-        )
+        kappa = math.exp(scipy.optimize.brentq(surplus, low, high))
     if kappa and spectrum.dimension_error(kappa) > ACCURACY * n:
         raise NotApplicable("the spectrum is not known down to this scale")
     if (spare := n - np.sum((mu / (mu + kappa)) ** 2)) <= 0:

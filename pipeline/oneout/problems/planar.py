@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from oneout.arrays import Array, Mask
 from oneout.model.kernels import Kernel, Linear
@@ -303,7 +303,7 @@ class Planar(Synthetic):
         steps, simplex = np.zeros(2 + has_offset), np.eye(3 + has_offset, 2 + has_offset, -1)
         for size in _SIMPLICES:
             options = {"initial_simplex": steps + size * simplex, "xatol": math.inf, "fatol": FINE / 10}
-            steps = minimize(objective, steps, method="Nelder-Mead", options=options).x
+            steps = scipy.optimize.minimize(objective, steps, method="Nelder-Mead", options=options).x
         best = weights(steps)
         return Optimum(
             float(best @ best), lambda under: self.facts(under).reference_risk + excess(best, under)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 from scipy.special import logsumexp, ndtr, ndtri
 
 from oneout.arrays import Array
@@ -94,7 +94,7 @@ class Scatter:
         peaks = -np.log((high - low) * deviations[:, None, None] * math.sqrt(math.pi / 2)).sum(axis=2)
         total, step = np.zeros(len(nodes)), max(_PANEL // len(centres), 1)
         for start in range(0, len(nodes), step):
-            squares = cdist(nodes[start : start + step], centres, "sqeuclidean")
+            squares = scipy.spatial.distance.cdist(nodes[start : start + step], centres, "sqeuclidean")
             for deviation, peak in zip(deviations, peaks, strict=True):
                 with np.errstate(over="ignore"):
                     total[start : start + step] += np.exp(peak - squares / (2 * deviation**2)).sum(axis=1)

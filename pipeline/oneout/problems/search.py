@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 from scipy.linalg import cho_factor, cho_solve
-from scipy.optimize import brentq
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
@@ -79,7 +79,7 @@ def search(law: Law, features: Array, loss: Loss, lam: float, floor: float) -> t
         while not math.isfinite(end := descent(length)):
             length /= 2
         if end > 0:
-            length = brentq(descent, 0, length, rtol=0.05, disp=False)
+            length = scipy.optimize.brentq(descent, 0, length, rtol=0.05, disp=False)
         return w + length * step, float(-gradient @ step)
 
     w = best = np.zeros(features.shape[1])

@@ -6,8 +6,8 @@ from functools import cache, cached_property
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.optimize import minimize_scalar
 from scipy.special import expit
 
 from oneout.arrays import Array
@@ -188,4 +188,4 @@ def _best_offset(loss: Loss, noise: Noise) -> float:
     if np.array_equal(loss.value(probes, 0 * probes), loss.value(-probes, 0 * probes)):
         return 0.0
     risk = expected_loss(loss, noise)
-    return float(minimize_scalar(lambda r: risk(np.array([r]))[0], tol=1e-10).x)
+    return float(scipy.optimize.minimize_scalar(lambda r: risk(np.array([r]))[0], tol=1e-10).x)

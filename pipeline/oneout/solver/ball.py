@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from oneout.arrays import Array
 from oneout.errors import NotCertified
@@ -33,7 +33,7 @@ def _quadratic_in_ball(values: Array, vectors: Array, b: Array, radius: float) -
     if np.linalg.norm(coordinates(0)) <= radius:
         return vectors @ coordinates(0)
     top = 2 * np.linalg.norm(b) / radius
-    nu = brentq(
+    nu = scipy.optimize.brentq(
         lambda nu: np.linalg.norm(coordinates(nu)) - radius,
         0,
         top,
@@ -89,4 +89,5 @@ def _length(weights: Array, slopes: Callable[[Array], Array], p: Array, change: 
         return float((weights * change) @ slopes(p + t * change))
 
     start, end = descent(0), descent(1)
-    return float(brentq(descent, 0, 1, rtol=0.01)) if start < 0 and end > -_OVERSHOOT * start else 1.0
+    overshoots = start < 0 and end > -_OVERSHOOT * start
+    return float(scipy.optimize.brentq(descent, 0, 1, rtol=0.01)) if overshoots else 1.0

@@ -9,6 +9,7 @@ import pickle
 import socket
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -24,6 +25,7 @@ from oneout.sweep.steps import Steps
 from oneout.sweep.tasks import DrawTask, Errand, Task
 
 RELEASES = {"oneout": version("oneout"), "numpy": np.__version__}
+_LOADED_ON_USE = ("scipy.interpolate", "scipy.optimize", "scipy.spatial")  # which spares the driver 20 MB
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ _warm: set[str] = set()  # the samples of which this process has finished a draw
 
 @lru_cache(maxsize=2)
 def _load(order: Order) -> Study:
+    for module in _LOADED_ON_USE:  # now, so that it counts against no draw's time
+        import_module(module)
     return stored_study(order.study, RunFolder(order.folder).path)
 
 

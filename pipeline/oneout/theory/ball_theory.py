@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy.optimize import brentq, minimize_scalar
+import scipy
 
 from oneout.arrays import Array
 from oneout.errors import NotApplicable
@@ -102,7 +102,7 @@ class BallTheory:
         low, high = (math.log(self.m_h2) + end for end in _LOG_RANGE)
         if shortfall(math.exp(low)) <= 0:
             return math.exp(low)
-        return math.exp(brentq(lambda u: shortfall(math.exp(u)), low, high, xtol=1e-10) + 1e-9)
+        return math.exp(scipy.optimize.brentq(lambda u: shortfall(math.exp(u)), low, high, xtol=1e-10) + 1e-9)
 
     @cached_property
     def lam(self) -> float:
@@ -111,7 +111,7 @@ class BallTheory:
         if self._steepest == math.inf:
             return least
         most = max(self.a_priori(least) / (12 * self.c_l * self.radius**2), 2 * least)
-        found = minimize_scalar(
+        found = scipy.optimize.minimize_scalar(
             lambda u: self.a_priori(math.exp(u)), bounds=(math.log(least), math.log(most))
         )
         return min(least, math.exp(found.x), key=self.a_priori)
