@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
 Kind = Literal["draw", "mean", "variance", "probability"]
@@ -16,7 +16,7 @@ class Stored:
         return cls(**{each.name: data[each.name] for each in fields(cls) if each.name in data})
 
     def stored(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(vars(self))
 
 
 def _variable(title: str, default: Any = math.nan) -> Any:
@@ -61,4 +61,4 @@ class Claim(Stored):
     def stored(self) -> dict[str, Any]:
         if self.reason:
             return {"reason": self.reason}
-        return {name: value for name, value in asdict(self).items() if name != "reason"}
+        return {name: value for name, value in vars(self).items() if name != "reason"}

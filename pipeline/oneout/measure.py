@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -84,17 +84,23 @@ def measure(batch: list[TrainingSet], requests: Sequence[Request]) -> Iterator[M
     for _, group in groupby(requests, lambda request: request.cell.loss):
         path = list(group)
         cells = [request.cell for request in path]
-        fitters = [cache(partial(cells[0].estimator.fit, training, cells)) for training in batch]
+        fitted = [_Path(training, cells) for training in batch]
         for index, (request, cell) in enumerate(zip(path, cells, strict=True)):
-            draws = [
-                Draw(cell, training, partial(_item, fitter, index))
-                for training, fitter in zip(batch, fitters, strict=True)
-            ]
+            draws = [Draw(cell, each.training, partial(each.fit, index)) for each in fitted]
             yield _measured(request, cell.estimator.batch(cell, draws))
 
 
-def _item(fitter: Any, index: int) -> Any:
-    return fitter()[index]
+@dataclass(slots=True)
+class _Path:
+    """The fits of several cells to one training set. They are found together, once one is asked for."""
+
+    training: TrainingSet
+    cells: list[Cell]
+    fits: Sequence[Any] = ()
+
+    def fit(self, index: int) -> Any:
+        self.fits = self.fits or self.cells[0].estimator.fit(self.training, self.cells)
+        return self.fits[index]
 
 
 def _measured(request: Request, fits: Fits) -> Measurements:

@@ -1,5 +1,7 @@
 """The commands. Each imports what it needs, so that `--help` and mistakes are answered at once."""
 
+import atexit
+import gc
 import re
 import shlex
 import signal
@@ -232,4 +234,5 @@ def list_() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # formulas use symbols that a C locale lacks
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # or Python spends most of a second taking the libraries apart
     app(prog_name="oneout")

@@ -14,7 +14,7 @@ from oneout.problems.law import Law
 from oneout.problems.memo import Memo
 from oneout.problems.noise import is_quadratic
 from oneout.problems.sample import Sample, Streams
-from oneout.solver import Design, Fit, signs, solve
+from oneout.solver import Design, Fit, overall_error, signs, solve
 
 _UNDERFLOW = 1e-280  # a prediction under this may be a sum of kernel values that have lost their digits
 _DRIFT = 1e-6  # the share of a prediction that the rounding of α may move: the solver's own tolerance
@@ -106,7 +106,15 @@ class Expansions:
 
 def wrong_at(law: Law, fits: Sequence[Expansions], p: Array) -> Array:
     """(draws, nodes): the chance that each fit misses the label, from p (draws, functions, nodes)."""
-    return law.wrong(np.array([fit.signs(law.nodes, each[0]) for fit, each in zip(fits, p, strict=True)]))
+    kernel = fits[0].span.design.kernel
+    assert kernel is not None
+    largest_root = math.sqrt(kernel.diagonal(law.nodes).max())
+    found, least = np.sign(p[:, 0]), np.abs(p[:, 0]).min(axis=1).tolist()
+    for draw, fit in enumerate(fits):
+        doubt = overall_error(fit.span.design, fit.fit) * largest_root + _UNDERFLOW
+        if fit.fit.primal is not None or not least[draw] > doubt:
+            found[draw] = fit.signs(law.nodes, p[draw, 0])
+    return law.wrong(found)
 
 
 @dataclass(frozen=True)

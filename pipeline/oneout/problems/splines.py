@@ -107,11 +107,13 @@ class _Circle(Line):
         return lambda x: _look_up(table, x[:, 0] / self.period)
 
     def unsearched(self, slopes: Array) -> float:
-        """The next octave, which is all that the nodes resolve."""
-        further = self._series(self.law.nodes, 2 * _TARGET_FREQUENCIES - 1)[
-            :, 2 * _TARGET_FREQUENCIES + 1 :: 2
-        ]
-        return float(np.sum((slopes @ further) ** 2))
+        return float(np.sum((slopes @ self._next_octave) ** 2))
+
+    @cached_property
+    def _next_octave(self) -> Array:
+        """The cosines beyond the comparators, as far as the nodes resolve them."""
+        series = self._series(self.law.nodes, 2 * _TARGET_FREQUENCIES - 1)
+        return series[:, 2 * _TARGET_FREQUENCIES + 1 :: 2].copy()
 
     @cached_property
     def modes(self) -> Modes:

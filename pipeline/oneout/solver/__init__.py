@@ -5,7 +5,7 @@ from oneout.solver.fit import Fit
 from oneout.solver.methods.hard_margin import NotSeparable
 from oneout.solver.path import fit_only, predictor, solve
 from oneout.solver.public import leave_one_out
-from oneout.solver.tiny import coefficient_errors, prediction_errors, signs
+from oneout.solver.tiny import coefficient_errors, overall_error, prediction_errors, signs
 
 __all__ = [
     "Design",
@@ -14,6 +14,7 @@ __all__ = [
     "coefficient_errors",
     "fit_only",
     "leave_one_out",
+    "overall_error",
     "prediction_errors",
     "predictor",
     "signs",

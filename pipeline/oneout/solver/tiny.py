@@ -42,6 +42,12 @@ def signs(design: Design, fit: Fit, points: Array, predictions: Array) -> Array:
     return result
 
 
+def overall_error(design: Design, fit: Fit) -> float:
+    """Times √K(x, x), a bound on the distance of `design.at(x)(fit.alpha)` from the exact fit."""
+    rounding = (EVALUATION + design.gram.precision) * (design.pool(np.abs(fit.alpha)) @ design.gram.root)
+    return float(fit.distance + rounding)
+
+
 def prediction_errors(design: Design, fit: Fit, points: Array) -> Array:
     """A bound on the distance of Σ α_i·K(x_i, x), summed as it stands, from the exact fit at each point."""
     return np.fmin(_through_rows(design, fit, points)[1], _overall_errors(design, fit, points))
@@ -116,8 +122,7 @@ class _Coefficients:
 def _overall_errors(design: Design, fit: Fit, points: Array) -> Array:
     if design.kernel is None:
         raise ValueError("A design made from a Gram matrix cannot be evaluated at new points.")
-    rounding = (EVALUATION + design.gram.precision) * (design.pool(np.abs(fit.alpha)) @ design.gram.root)
-    return (fit.distance + rounding) * np.sqrt(design.kernel.diagonal(points))
+    return overall_error(design, fit) * np.sqrt(design.kernel.diagonal(points))
 
 
 def _through_rows(design: Design, fit: Fit, points: Array) -> tuple[Array, Array]:

@@ -145,7 +145,7 @@ def local(need: Need, count: int | None = None) -> Iterator[Workers]:
         _hidden_main(),
         own_cluster(n_workers=count, memory_limit=MEMORY_LIMIT // count, host="127.0.0.1") as client,
     ):
-        yield Workers(client, _Nannies(client.cluster, count).keep_up)
+        yield Workers(client, _Nannies(client.cluster, count).keep_up, own=True)
 
 
 @contextmanager

@@ -211,4 +211,4 @@ def batch_jobs(need: Need, profile: Profile) -> Iterator[Workers]:
         cleaner, thread = stack.enter_context(janitor()), stack.enter_context(sheltered())
         jobs = _Jobs(profile, client.scheduler.address, shared, cleaner, thread)
         stack.callback(setattr, jobs, "closing", True)
-        yield Workers(client, jobs.keep_up, jobs.retired, longest_task=profile.lifetime / 20)
+        yield Workers(client, jobs.keep_up, jobs.retired, longest_task=profile.lifetime / 20, own=True)

@@ -14,7 +14,7 @@ from oneout.sweep.resources import one_thread
 
 T = TypeVar("T")
 
-_STEP_SECONDS = 0.25  # quicker items are batched up to this, which saves Python's overhead
+_STEP_SECONDS = 0.75  # quicker items are batched up to this, which saves Python's overhead
 _GROWTH = 8  # of a batch over the one before it
 _LOOK_SECONDS = 0.1
 _FROZEN_SECONDS = 2.0  # a longer gap between two looks is the whole process's pause, and no step's fault
@@ -129,7 +129,7 @@ class Steps(Generic[T]):
         items, started = self._current, clock()
         result = self._compute(items)
         seconds, length = clock() - started, items.stop - items.start
-        aim = min(_STEP_SECONDS, self._terms.step_seconds / 4)
+        aim = min(_STEP_SECONDS, self._terms.block_seconds / 3, self._terms.step_seconds / 4)
         length = max(1, math.floor(length * min(_GROWTH, aim / max(seconds, 1e-9))))
         with self._lock:
             if self._abandoned:

@@ -1,6 +1,7 @@
 """The workers of a live cluster. Every question to Dask has a time limit, or is not waited for."""
 
 import asyncio
+import gc
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -29,6 +30,7 @@ class Workers:
     keep_up: Callable[[Roster, int], None] = lambda roster, returned: None  # replaces those who have gone
     retired: set[str] = field(default_factory=set)  # the addresses of those that `keep_up` sent away
     longest_task: float = math.inf  # seconds
+    own: bool = False  # whether they were started for this run, and end with it
     returned: int = 0  # tasks that have come back
     roster: Roster = field(default_factory=dict)
     _looked: float = -math.inf
@@ -93,6 +95,8 @@ class Workers:
                 if objection:
                     raise Refused(objection)
                 rooms.append(room)
+                if self.own:  # the collector need not search the libraries again and again
+                    self.tell(address, gc.freeze)
         need.check_address_space(max(rooms, default=math.inf))
 
     async def _interviews(self, order: Order) -> dict[str, object]:
