@@ -9,7 +9,7 @@ import pytest
 from oneout.sweep.backlog import LEAST_PATIENCE
 from oneout.sweep.events import Worker
 from oneout.sweep.rota import AMONG_KILLERS, KILLER, MOST_DEATHS
-from oneout.sweep.tasks import DrawTask
+from oneout.sweep.tasks import DrawTask, FactsTask
 from sweep.simulation import DEADLY, Simulation, fits
 
 CELLS = ["hinge c_n=1", "hinge c_n=2", "squared c_n=1"]
@@ -153,3 +153,20 @@ def test_any_mix_of_faults_settles_every_fit_once(seed):
     assert simulation.failed().keys() == {fit for fit, seconds in odd.items() if seconds != 40}
     assert simulation.stored() == dict.fromkeys(EVERY - simulation.failed().keys(), 1)
     assert not simulation.rota.busy and not any(job.left for job in simulation.rota.backlog.jobs)
+
+
+def test_the_constants_of_a_cell_are_found_by_one_worker_at_every_n():
+    class Noting(Simulation):
+        def begin(self, flight):
+            finders.setdefault(next(iter(flight.ticket.task.keys)), []).append(flight.address)
+            super().begin(flight)
+
+    finders, samples, cells = {}, ["n=8", "n=16", "n=32"], "abcdef"
+    simulation = Noting([], dict.fromkeys(samples, 8), lambda task: 1.0, workers=3)
+    for sample in samples:
+        for cell in cells[:: 1 if sample == "n=8" else -1]:
+            simulation.rota.add(FactsTask(sample, {cell: ["population"]}))
+    simulation.run()
+    assert {cell: (len(each), len(set(each))) for cell, each in finders.items()} == dict.fromkeys(
+        cells, (3, 1)
+    )

@@ -6,7 +6,7 @@ Each thread of a worker has one task at a time, so no task waits behind another,
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -45,6 +45,7 @@ class Rota:
     _answered: set[str] = field(default_factory=set)  # workers that have finished loading oneout
     _resting: dict[str, float] = field(default_factory=dict)  # address → until when
     _open: dict[Ticket, list[Flight]] = field(default_factory=dict)  # under way, with all their copies
+    _last_cell: dict[str, str] = field(default_factory=dict)  # address → a cell of its last constants
     _numbers: Iterator[int] = field(default_factory=count)
     _deaths: int = 0  # of pieces, since a task last came back
     # Tickets wait in this order: `_first`, the backlog, `_silent`, `_blamed`, `_slow`.
@@ -81,7 +82,7 @@ class Rota:
             worker = self._roster[address]
             while address in self._free:
                 kind = worker.memory, self._free[address] == worker.threads
-                if kind in nothing_for or not (ticket := self._next(*kind, seconds)):
+                if kind in nothing_for or not (ticket := self._next(address, *kind, seconds)):
                     nothing_for.add(kind)
                     break
                 threads = worker.threads if ticket.alone else 1
@@ -95,16 +96,20 @@ class Rota:
                     del self._free[address]
         return flights
 
-    def _next(self, memory: float, empty: bool, seconds: float) -> Ticket | None:
+    def _next(self, address: str, memory: float, empty: bool, seconds: float) -> Ticket | None:
         def fits(sample: str) -> bool:  # what no worker has room for goes to the largest
             return memory >= min(self.memory.get(sample, 0) + WORKER_BYTES, self._largest)
 
-        def pick(queue: deque[Ticket]) -> Ticket | None:
-            if ticket := next((t for t in queue if fits(t.task.sample) and (empty or not t.alone)), None):
+        def pick(queue: deque[Ticket], among: Iterable[Ticket] | None = None) -> Ticket | None:
+            suitable = (t for t in among or queue if fits(t.task.sample) and (empty or not t.alone))
+            if ticket := next(suitable, None):
                 queue.remove(ticket)
             return ticket
 
-        if ticket := pick(self._first):
+        # A worker keeps what it has found for a cell, and much of that holds at every n.
+        last_cell = self._last_cell.get(address)
+        familiar = (t for t in self._first if isinstance(t.task, FactsTask) and last_cell in t.task.keys)
+        if ticket := (last_cell and pick(self._first, familiar)) or pick(self._first):
             return ticket
         if taken := self.backlog.take(seconds, self.threads, fits):
             job, block = taken
@@ -154,6 +159,8 @@ class Rota:
         self._close(ticket)
         self._deaths = 0
         task, job, begun = ticket.task, ticket.job, receipt.done + receipt.stuck
+        if isinstance(task, FactsTask):
+            self._last_cell[flight.address] = next(iter(task.keys))
         if receipt.done:
             self.events.append(Finished(done := task.part(slice(receipt.done)), receipt))
             if job:
