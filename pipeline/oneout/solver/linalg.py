@@ -49,12 +49,11 @@ def distinct_rows(matrix: Array) -> tuple[Indices, Indices]:
         key = np.zeros(count)  # summed by columns, so that equal rows round alike
         for j in range(columns):
             key += matrix[:, j] * (j + 2) ** IRRATIONAL
+        ordered = np.sort(key)  # far quicker than hashing a million different keys, which misses the cache
+        if (ordered[1:] > ordered[:-1]).all():
+            return (same := np.arange(count)), same
         first, kind = _distinct_keys(key.view(np.uint64), np.zeros(2 << count.bit_length(), np.uint32))
-        if len(first) == count:
-            return first, kind
-        later = np.flatnonzero(first[kind] != np.arange(count))
-        parts = (later[part] for part in panels(len(later), width, CACHED_PANEL))
-        if all(np.array_equal(matrix[rows], matrix[first[kind[rows]]]) for rows in parts):
+        if _rows_match(matrix, first, kind):
             return first, kind
     _, first, kind = np.unique(matrix + 0.0, axis=0, return_index=True, return_inverse=True)
     return in_order_of_appearance(first, kind.ravel())
@@ -74,6 +73,18 @@ def _distinct_keys(keys: NDArray[np.uint64], table: NDArray[np.uint32]) -> tuple
             table[slot] = kinds = kinds + 1
         kind[i] = table[slot] - 1
     return first[:kinds], kind
+
+
+@compiled
+def _rows_match(matrix: Array, first: Indices, kind: Indices) -> bool:
+    """Whether each row equals the first of its kind.  matrix: (n, d);  first: (kinds,);  kind: (n,)"""
+    for i in range(len(matrix)):
+        row, model, differences = matrix[i], matrix[first[kind[i]]], 0
+        for j in range(len(row) if first[kind[i]] != i else 0):
+            differences += row[j] != model[j]
+        if differences:
+            return False
+    return True
 
 
 def in_order_of_appearance(first: Indices, kind: Indices) -> tuple[Indices, Indices]:

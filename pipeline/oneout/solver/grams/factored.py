@@ -139,9 +139,13 @@ class _LowRank(Inverse):
 
     def times(self, v: Array) -> Array:
         thin = self.thin
-        rotated = ((thin.root * v) @ thin.features) @ thin.vectors
-        fitted = thin.features @ (thin.vectors @ (thin.gains[self.index] * rotated))
-        return self.weight * (v - thin.root * fitted)
+        rows = slice(None if v[:-1].any() else -1, None)  # the last fold asks for the last column
+        rotated = ((thin.root[rows] * v[rows]) @ thin.features[rows]) @ thin.vectors
+        out = thin.features @ (thin.vectors @ (thin.gains[self.index] * rotated))
+        out *= thin.root  # in place, since fresh memory is slow at a million points
+        out -= v
+        out *= -self.weight
+        return out
 
     def squared_diagonal(self) -> Array:
         thin = self.thin
