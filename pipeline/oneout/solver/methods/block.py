@@ -64,12 +64,12 @@ def _eliminate(system: Array, x: Array) -> None:
 
 
 @compiled
-def settle(form: Form, response: Array, block: Members, reduction: float, room: Room) -> None:
+def settle(form: Form, response: Array, block: Members, reduction: float, room: Room) -> int:
     """Put (p, a) on the curves in place, or as near as may be. The impulse x is left in `room.vectors[0]`.
 
     response: S, in its top left corner.
     With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
-    It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`.
+    It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`. Returns how many steps it took.
     """
     response, (w, y, curvatures, c, p, a), (system, rows) = borrowed((response, block, room))
     size = len(w)
@@ -79,9 +79,9 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
         total[i] = 0.0
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
-    for _ in range(STEPS):
-        if not merit > reduction * first:
-            break
+    steps = 0
+    while steps < STEPS and merit > reduction * first:
+        steps += 1
         for i in range(size):
             scale = 1 / (1 + c[i] * h[i])
             for j in range(size):
@@ -106,6 +106,7 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
         assign(p, next_p)
         assign(a, next_a)
         add_scaled(total, length, x)
+    return steps
 
 
 @fused

@@ -69,6 +69,11 @@ class Chord(Refit):
         assert self.objective.curve.form is not None
         return self.objective.curve.form
 
+    @property
+    def most_work(self) -> float:
+        """The work on its block after which a fold is left to the next method."""
+        return math.inf
+
     def refit(self, w: Array, start: Array, push: Array | None = None) -> Solution:
         objective, gram = self.objective, self.objective.gram
         if len(w) <= SMALL and (matrix := gram.as_matrix()) is not None:
@@ -106,6 +111,7 @@ class Chord(Refit):
             largest_root=gram.largest_root,
             trace=gram.trace,
             precision=float(gram.precision),
+            most_work=self.most_work,
         )
         doubtful = not smooth or gram.precision * trace > TRUSTED
         return Linearised(anchor, response, _entries(response), bool(doubtful))

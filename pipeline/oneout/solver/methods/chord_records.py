@@ -25,6 +25,7 @@ class Anchor(NamedTuple):
     largest_root: float
     trace: float
     precision: float
+    most_work: float  # after which a fold gives up; see NOTE
 
 
 class Entries(NamedTuple):
@@ -45,6 +46,7 @@ NOTE = np.dtype(
         ("whole", np.intp),  # 1 if the aim is for all its predictions
         ("block_size", np.intp),  # 0 until it has begun
         ("effort", float),  # Σ|x_i|·√K_i over all its impulses x, which scales its rounding
+        ("work", float),  # Σ (members)³ over the Newton steps on its block
         ("best", float),  # its least squared error so far
         ("stalls", float),  # rounds since that fell
         ("prediction", float),

@@ -58,8 +58,8 @@ def _resume(curvature: Array, a: Array, p: Array, x: Array, move: Array, work: W
 @fused
 def _settle_block(
     form: Form, anchor: Anchor, response: Entries, own_row: Array, members: Indices, work: Work, bench: Bench
-) -> float:
-    """Put the members on their curves by an impulse x on them alone. Returns Σ|x|·√K."""
+) -> tuple[float, int]:
+    """Put the members on their curves by an impulse x on them alone. Returns Σ|x|·√K and the Newton steps."""
     size, rows, slots, move = len(members), response.rows, response.slots, work.scratch
     table, coupling, x = bench.block, bench.coupling, bench.room.vectors[0]
     block = Members(
@@ -70,7 +70,7 @@ def _settle_block(
         block.curvature[t], block.compliance[t] = anchor.curvature[i], anchor.compliance[i]
         for u, j in enumerate(members):
             coupling[t, u] = dot(rows[i], rows[j]) if response.factored else rows[slots[i], j]
-    settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY, bench.room)
+    steps = settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY, bench.room)
     for i in range(len(move)):
         move[i] = x[0] * own_row[i]
     if not response.factored:
@@ -87,7 +87,7 @@ def _settle_block(
     for t, i in enumerate(members):
         work.a[i] += x[t]
         effort += abs(x[t]) * anchor.root[i]
-    return effort
+    return effort, steps
 
 
 @fused
@@ -178,7 +178,9 @@ def advance(
         w[k], done = note.own_weight, False
         for turn in range(ROUNDS):
             size = note.block_size
-            note.effort += _settle_block(form, anchor, response, own_row, members[:size], work, bench)
+            effort, steps = _settle_block(form, anchor, response, own_row, members[:size], work, bench)
+            note.effort += effort
+            note.work += steps * size**3
             if verified:
                 project(form, w, anchor.y, p, a, anchor.compliance, z, b, h)
                 error = gap_estimate(anchor, work)
@@ -187,7 +189,8 @@ def advance(
                 error = smooth_certificate(form, anchor, own_row, note, work)
             note.stalls = 0 if error < PROGRESS * note.best else note.stalls + 1
             note.best = min(note.best, error)
-            done = error <= note.aim or note.stalls >= PATIENCE or not error < math.inf
+            hopeless = note.stalls >= PATIENCE or note.work > anchor.most_work or not error < math.inf
+            done = error <= note.aim or hopeless
             if done:
                 break
             note.block_size = _enlist(threshold, form.degree < STEEP, anchor, work, members, size)

@@ -18,6 +18,7 @@ from oneout.solver.compiled import compiled, inner, strict
 from oneout.solver.duals import slide
 from oneout.solver.methods.precise.hessian import Hessian, refresh, solve_with
 from oneout.solver.methods.precise.residuals import NOISE, Doubled, Residuals, Space, pull_at
+from oneout.solver.precision import TOLERANCE
 from oneout.solver.vectors import add_scaled, assign, dot
 
 STEPS = 100  # from a cold start, a separable sample gains about one unit of margin a step
@@ -116,7 +117,7 @@ def correct(
         now.excess[i] -= now.sides[i] * (moved[i] + move[i])
         largest = max(largest, abs(moved[i] + move[i]))
     now.imbalance[:] = 0.0
-    _update(form, space.y, w, iterate, shift, demand)
+    _update(form, space, w, iterate, shift, demand)
     return largest
 
 
@@ -146,8 +147,11 @@ def _next_length(low: float, high: float, newton: float) -> float:
 
 
 @strict
-def _update(form: Form, y: Array, w: Array, iterate: Doubled, shift: Array, demand: Demand) -> None:
-    """v += δv and a += d, with a kept within the range of its curve, and exact on a flat piece."""
+def _update(form: Form, space: Space, w: Array, iterate: Doubled, shift: Array, demand: Demand) -> None:
+    """v += δv and a += d, with a kept within the range of its curve, and exact on a flat piece.
+
+    On a matrix p = G·a, so cutting a back moves every prediction. A large excess is left to the next round.
+    """
     a, a_low, v, v_low = iterate
     for j in range(len(v)):
         v[j], v_low[j] = add(v[j], v_low[j], shift[j])
@@ -156,7 +160,12 @@ def _update(form: Form, y: Array, w: Array, iterate: Doubled, shift: Array, dema
         most = w[i] * (form.gain if form.degree == 0 else form.cap)
         if demand.curvature[i] == 0:
             a[i], a_low[i] = demand.flat[i], 0.0
-        elif (abs(a[i]) - most) + math.copysign(1.0, a[i]) * a_low[i] > 0:
-            a[i], a_low[i] = math.copysign(most, a[i]), 0.0
-        elif form.one_sided and y[i] * a[i] < 0:
-            a[i], a_low[i] = 0.0, 0.0
+            continue
+        if (abs(a[i]) - most) + math.copysign(1.0, a[i]) * a_low[i] > 0:
+            end = math.copysign(most, a[i])
+        elif form.one_sided and space.y[i] * a[i] < 0:
+            end = 0.0
+        else:
+            continue
+        if not len(space.matrix) or abs(a[i] - end) * space.root[i] <= TOLERANCE:
+            a[i], a_low[i] = end, 0.0

@@ -9,34 +9,41 @@ from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.methods.precise.correction import correct
 from oneout.solver.methods.precise.hessian import Hessian, solve_with
-from oneout.solver.methods.precise.residuals import Doubled, Space, distance_of, residuals_of
+from oneout.solver.methods.precise.residuals import Doubled, Residuals, Space, distance_of, residuals_of
 from oneout.solver.precision import EPS, NOTHING, TOLERANCE
 from oneout.solver.vectors import assign, dot
 
 ROUNDS = 60
-PATIENCE = 4  # rounds that do not halve the distance, after which it gives up
+PATIENCE = 4  # rounds without progress, after which it gives up
+PROGRESS = 0.5  # the factor by which the distance must fall to count as progress
+CREEP = 0.9  # the same for proximal steps on a matrix, which can be shortened only so far
 AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
 SHRINK = 100  # from one round to the next
 SHORT_STEP = 1e-13  # as a share of K(x, x). Shorter ones would amplify what a matrix's factor leaves out.
-SHORTEST_STEP = 1e-21  # on explicit features it goes on to this, if ties make it creep
+SHORTER_STEP = 1e-15  # without a factor it goes on to this, if ties make it creep: a few ulp of the matrix
+SHORTEST_STEP = 1e-21  # and on explicit features to this
 COARSE = 1e-6  # while predictions move by more than this, residuals in float64 will do
 
 
 @compiled
 def refine(
-    form: Form, space: Space, w: Array, iterate: Doubled, hessian: Hessian, root: float
+    form: Form, space: Space, w: Array, iterate: Doubled, now: Residuals, hessian: Hessian, root: float
 ) -> tuple[Array, float]:
-    """Doubled in place until distance·root meets the aim. Returns the predictions and the distance."""
+    """Improve the iterate in place until distance·root meets the aim. Returns its predictions and distance.
+
+    now: the residuals of the iterate, which are used up.
+    """
     count, largest_y, largest_a = len(w), NOTHING, 0.0
     for i in range(count):
         largest_y, largest_a = max(largest_y, abs(space.y[i])), max(largest_a, abs(iterate.a[i]))
     c, share, floor = np.zeros(count), FIRST_STEP, SHORT_STEP
-    best, stalls, now = math.inf, 0, residuals_of(form, space, iterate)
     kinked = form.family == POWER and form.degree < 1
-    distance = math.inf
+    progress = CREEP if kinked and len(space.matrix) else PROGRESS
+    shortest = SHORTEST_STEP if not len(space.matrix) else SHORT_STEP if len(iterate.v) else SHORTER_STEP
+    best, stalls, distance = math.inf, 0, math.inf
     for turn in range(ROUNDS):
         shrinking = False
         for i in range(count if kinked else 0):
@@ -50,12 +57,10 @@ def refine(
             continue
         now = residuals_of(form, space, iterate)
         distance = distance_of(form, space, w, iterate, now)
-        stalls, best = (
-            0 if distance < best / 2 or shrinking or moved > COARSE else stalls + 1,
-            min(best, distance),
-        )
-        if kinked and stalls and floor > SHORTEST_STEP and not len(space.matrix):
-            floor, stalls = floor / SHRINK, 0
+        stalls = 0 if distance < progress * best or shrinking or moved > COARSE else stalls + 1
+        best = min(best, distance)
+        if kinked and stalls and floor > shortest:
+            floor, stalls = max(floor / SHRINK, shortest), 0
         if distance * root <= AIM or stalls >= PATIENCE or not moved < math.inf:
             break
     return now.p, distance
@@ -99,12 +104,14 @@ def refine_folds(
     groups, own_weights, results: (folds,).
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
+    start = residuals_of(form, space, full)
     for fold, k in enumerate(groups):
+        now = Residuals(start.p, start.sides, start.excess.copy(), start.doubt, start.imbalance.copy())
         iterate = Doubled(full.a.copy(), full.a_low.copy(), full.v.copy(), full.v_low.copy())
         own = Hessian(hessian.lower.copy(), hessian.curvature.copy())
         assign(weights, w)
         weights[k] = own_weights[fold]
-        p, distance = refine(form, space, weights, iterate, own, space.root[k])
+        p, distance = refine(form, space, weights, iterate, now, own, space.root[k])
         predictions[fold] = p[k]
         errors[fold] = distance * space.root[k] + EPS * abs(p[k]) + _sensitivity(space, iterate, own, k)
     return predictions, errors

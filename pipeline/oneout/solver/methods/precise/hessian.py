@@ -10,13 +10,15 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import inner
+from oneout.solver.compiled import compiled, inner
 from oneout.solver.methods.precise.residuals import Space
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
 
 STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
 SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
+MENDABLE = 1e11  # beyond this h·K(x, x), taking a point out of the factor would leave mostly rounding
+ROWS_AN_UPDATE = 16  # an update of the factor costs as much as this many rows of a new factorisation
 FLAT = 1e-40  # a smaller curvature counts as none, so that dividing by its root is safe
 
 
@@ -44,14 +46,14 @@ def _curved(curvature: Array) -> tuple[Indices, Array]:
 
 @inner
 def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
-    """Factorise the Hessian for this curvature, unless the present factor is close enough."""
+    """Bring the factor close enough to this curvature: as it is, by a few updates, or anew."""
     space, curvature, hessian = borrowed((space, curvature, hessian))
     (count, rank), (lower, old), root = space.features.shape, hessian, space.root
-    changed = 0
+    stale, changed = np.empty(count, np.intp), 0
     for i in range(count):
-        matters = abs(curvature[i] - old[i]) * root[i] ** 2 * count > STALE
+        matters, stale[changed] = abs(curvature[i] - old[i]) * root[i] ** 2 * count > STALE, i
         changed += matters & (abs(curvature[i] - old[i]) > STALE * old[i])
-    if not changed:
+    if not changed or (rank and _mended(space, curvature, hessian, stale[:changed])):
         return
     assign(old, curvature)
     if not rank:
@@ -73,6 +75,48 @@ def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
         _factorise_rows(scaled[:held], lower)
         return
     _factorise(np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank)), lower)
+
+
+@inner
+def _mended(space: Space, curvature: Array, hessian: Hessian, points: Indices) -> bool:
+    """Update the factor on features for these points, if that is cheap and safe. If not, it may be spoilt."""
+    old, rows, stiffest = hessian.curvature, len(hessian.lower), 0.0
+    for i in range(len(old)):
+        rows += curvature[i] > 0
+        stiffest = max(stiffest, max(curvature[i], old[i]) * space.root[i] ** 2)
+    if len(points) * ROWS_AN_UPDATE > rows or stiffest > MENDABLE:
+        return False
+    for i in points:
+        if not add_outer(hessian.lower, curvature[i] - old[i], space.features[i]):
+            return False
+        old[i] = curvature[i]
+    return True
+
+
+@compiled
+def add_outer(lower: Array, weight: float, row: Array) -> bool:
+    """lower·lowerᵀ += weight·row·rowᵀ in place, unless the sum is not positive definite. Says whether it is.
+
+    With u = lower⁻¹·row and t_j = 1/weight + Σ_(i<j) u_i², the factor of I + weight·u·uᵀ has
+    d_j = √(t_(j+1) / t_j) on its diagonal, and u_i·β_j below it, where β_j = u_j / (t_j·d_j).
+    """
+    lower, row = borrowed((lower, row))
+    rank, t = len(row), 1 / weight
+    u, d, beta = np.empty(rank), np.empty(rank), np.empty(rank)
+    for j in range(rank):
+        u[j] = (row[j] - dot(lower[j, :j], u[:j])) / lower[j, j]
+        square = (t + u[j] ** 2) / t
+        if not square > 0:
+            return False
+        d[j] = math.sqrt(square)
+        beta[j], t = u[j] / (t * d[j]), t + u[j] ** 2
+    for i in range(rank):
+        after = 0.0  # Σ_(k>j) lower_ik·u_k
+        for j in range(i, -1, -1):
+            entry = lower[i, j]
+            lower[i, j] = entry * d[j] + beta[j] * after
+            after += entry * u[j]
+    return True
 
 
 @inner

@@ -13,7 +13,7 @@ from oneout.solver.grams.truncated import pivoted_cholesky
 from oneout.solver.methods.base import Folds, FullFit, Method, require
 from oneout.solver.methods.precise.folds import refine, refine_folds, sensitivities
 from oneout.solver.methods.precise.hessian import Hessian
-from oneout.solver.methods.precise.residuals import Doubled, Space
+from oneout.solver.methods.precise.residuals import Doubled, Space, residuals_of
 from oneout.solver.precision import EPS, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
@@ -67,8 +67,8 @@ class Precise(Method):
     def _refined(self, w: Array, iterate: Doubled, subject: str) -> tuple[Array, float, Hessian]:
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
         space = self.space
-        hessian = Hessian.flat(space)
-        p, distance = refine(self.form, space, w, iterate, hessian, space.root.max())
+        hessian, now = Hessian.flat(space), residuals_of(self.form, space, iterate)
+        p, distance = refine(self.form, space, w, iterate, now, hessian, space.root.max())
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
 
