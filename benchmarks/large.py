@@ -74,7 +74,7 @@ def from_inputs(kernel, n, loss, c_n, integrated=False):
 def speed_up(*arguments: object, repeats: int = 3) -> str:
     now, release = compare(from_inputs, *arguments, repeats=repeats)
     ratio = release.seconds / now.seconds
-    return f"{ratio:.{0 if ratio >= 10 else 1}f}× ({now.seconds * 1e3:.1f} ms)"
+    return f"{ratio:.{0 if ratio >= 10 else 2}f}× ({now.seconds * 1e3:.1f} ms)"
 
 
 def squared() -> None:

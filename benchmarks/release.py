@@ -70,7 +70,11 @@ class Version:
         command = [sys.executable, __file__, *(["released"] if released else [])]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment(released))
-        atexit.register(self.process.communicate)
+        atexit.register(self.end)
+
+    def end(self) -> None:
+        atexit.unregister(self.end)
+        self.process.communicate()
 
     def prepare(self, task: Callable[..., object], *arguments: object) -> object:
         """Call the function there. Its result is kept for `run` if it is callable, and else sent back."""
@@ -88,6 +92,13 @@ class Version:
 @cache
 def version(released: bool) -> Version:
     return Version(released)
+
+
+def restart() -> None:
+    """Start both versions anew, so that a peak holds no code or BLAS buffers that an earlier task left."""
+    for released in (False, True):
+        version(released).end()
+    version.cache_clear()
 
 
 def measure(task: Task, *arguments: object, released: bool = False, repeats: int = 3) -> Timing:

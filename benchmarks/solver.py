@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from timeit import timeit
 
 import numpy as np
-from release import compare, version
+from release import compare, restart, version
 from scipy.linalg import lapack
 from scipy.special import expit
 from scipy.stats import gmean
@@ -271,6 +271,7 @@ def large() -> None:
 
 
 def beside_release(task: Callable, *arguments: object) -> str:
+    restart()
     now, release = compare(task, *arguments)
     time_ratio, memory_ratio = np.divide(now, release)
     return f"{now.seconds:.2f} s ({time_ratio:.2f}), {now.peak_gb:.2f} GB ({memory_ratio:.2f})"

@@ -135,8 +135,8 @@ def against_the_release():
     )
 
 
-def beside_the_release():
-    """The studies of the other sections that the release can run, under both versions in turn."""
+def beside_the_release(turns=3):
+    """The studies of the other sections that the release can run: the median ratio over some turns."""
     studies = {
         "n = 16": three_losses([16], 40_000),
         "one c_n": weights(["sqrt(n)"]),
@@ -145,9 +145,11 @@ def beside_the_release():
         "1,000 cells": cells(100),
     }
     for name, source in studies.items():
-        release, now = (run(source, released=released) for released in (True, False))
-        ratios = (f"{key} {getattr(now, key) / getattr(release, key):.2f}" for key in COSTS)
-        print(f"{name}, {now.seconds:.0f} s. Over the release: {', '.join(ratios)}")
+        pairs = [[run(source, released=released) for released in (True, False)] for _ in range(turns)]
+        print(f"{name}, {pairs[0][1].seconds:.0f} s. Over the release:")
+        for key in COSTS:
+            ratios = [getattr(now, key) / getattr(release, key) for release, now in pairs]
+            print(f"  {key} {np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 def scaling():
@@ -185,7 +187,7 @@ def stopwatch(*functions):
 def draw_task(loaded, sample, count):
     keys = list(loaded.bounds)
     facts = FactsTask(sample, {cell: [POPULATION, *keys] for cell in loaded.machines}).compute(loaded)
-    return DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in loaded.machines}, np.arange(count))
+    return DrawTask(sample, {cell: Known.of(facts[cell], keys) for cell in sorted(facts)}, np.arange(count))
 
 
 def shares_at(n, count):
