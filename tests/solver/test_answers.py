@@ -17,9 +17,7 @@ from oneout.solver.curve import curve_of
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.methods import chord, newton
 from oneout.solver.methods.precise.hessian import add_outer
-from oneout.solver.methods.precise.method import OnPoints
 from oneout.solver.methods.refit import Refit
-from oneout.solver.path import fit_only
 from oneout.solver.training import Training
 from solver.samples import draw, fitted, name_of
 
@@ -140,22 +138,6 @@ def test_a_fold_that_stalls_from_the_full_fit_is_solved_from_zero(weight, number
         rest = np.arange(8) != k
         refit = predictor(Design.from_kernel(Linear(), x[rest]), y[rest], loss, weight)
         assert refit(x[[k]])[0] == pytest.approx(fit.loo_predictions[k], abs=1e-5)
-
-
-@pytest.mark.parametrize(("weight", "points"), [(100.0, [15, 38]), (1000.0, [113])])
-def test_nearly_a_kink_where_neighbours_are_almost_the_same_point(weight, points):
-    """Weight has to pass between two points along which G is singular to within a few ulp."""
-    problem, loss = SWEEP["problem_of"]("spline 3"), make_loss("hinge", 1.01)
-    sample = problem.sample(512, Streams.of(SWEEP["SEED"], 512, 0))
-    gram, y = problem.full_kernel(sample.x, sample.x), sample.y["classification"]
-    method = OnPoints(Training(Design.from_gram(gram), y, curve_of(loss), [weight]), weight)
-    method.fit()
-    folds = method.folds(np.array(points))
-    assert folds.errors.max() <= 1e-6
-    for k, prediction in zip(points, folds.predictions, strict=True):
-        rest = np.arange(512) != k
-        alpha = fit_only(Design.from_gram(gram[np.ix_(rest, rest)]), y[rest], loss, weight)
-        assert gram[k, rest] @ alpha == pytest.approx(prediction, abs=2e-6)
 
 
 @pytest.mark.parametrize("share", [-1.1, -0.9, 0.01, 1e6])

@@ -209,8 +209,9 @@ def test_lemma_5_1_on_features_in_their_own_units(loss):
 
 
 @pytest.mark.parametrize("loss", [*CURVED, NEAR_KINK], ids=name_of)
-@pytest.mark.parametrize("method", [Precise, OnPoints])
-def test_lemma_5_1_on_a_matrix(method, loss):
+@pytest.mark.parametrize(("method", "fewest"), [(Precise, N + 1), (OnPoints, N + 1), (OnPoints, 0)])
+def test_lemma_5_1_on_a_matrix(method, fewest, loss, monkeypatch):
+    monkeypatch.setattr("oneout.solver.methods.precise.method.FEWEST_TO_GUIDE", fewest)
     kernel, x, y = draw("smooth spline", N, loss)
     design = Design.from_gram(kernel(x, x))
     _, folds = folds_by(method, design, y, loss, 100.0)

@@ -24,6 +24,7 @@ class DualCurve:
     form: Form | None = None
     smooth = False  # the curvature is bounded on bounded sets
     polyline = False  # the loss is piecewise linear
+    steep = False  # it has no kink, but its curvature is unbounded: 1 < s < 2
     quadratic = False
 
     def __init__(self, loss: Loss, unit: float = 1.0) -> None:
@@ -90,6 +91,7 @@ class CompiledDualCurve(DualCurve):
         self.weight_factor = unit ** (form.degree - 1)
         self.smooth = form.degree >= 1
         self.polyline = form.degree == 0
+        self.steep = 0 < form.degree < 1
         self.quadratic = form == Form(POWER, 1.0, 0.0, one_sided=0.0, gain=1.0, cap=math.inf)
 
     def dual(self, w: Array, y: Array, p: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.model.losses import Form
+from oneout.model.losses import POWER, Form
 from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, fused
 from oneout.solver.duals import project
@@ -21,6 +21,13 @@ NEARLY_DONE = 1e-16  # once the merit has fallen by this factor, a failed full s
 DECREASE = 1 / 8  # Armijo's rule: the merit must fall by this share of the step's length
 BACKTRACK = 3  # what a failed step is divided by
 VECTORS = 8  # that `settle` works with
+
+# Near a kink, Armijo's rule alone draws ever closer to it and never crosses. So there
+CREEPING = 0.05  # a step that has been cut below this length
+LEAP = 1.3  # may raise the merit by this factor,
+LEAPS = 10  # this many times,
+FAR = 1e-14  # while the merit is above this, and so far from rounding.
+SHORTEST_LEAP = 1e-12  # Neighbours that both lie on the kink can need a step as short as this.
 
 
 class Members(NamedTuple):
@@ -79,7 +86,7 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
         total[i] = 0.0
     project(form, w, y, p, a, c, z, b, h)
     merit = first = _merit(c, a, b)
-    steps = 0
+    steps, leaps = 0, LEAPS if form.family == POWER and form.degree < 1 else 0
     while steps < STEPS and merit > reduction * first:
         steps += 1
         for i in range(size):
@@ -91,18 +98,22 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
         _eliminate(system, x)
         for i in range(size):
             move[i] = dot(x, response[i])
-        length, shortest = 1.0, SHORTEST if merit > NEARLY_DONE * first else 1.0
+        may_leap = leaps > 0 and merit > FAR
+        shortest = SHORTEST_LEAP if may_leap else SHORTEST if merit > NEARLY_DONE * first else 1.0
+        length = 1.0
         while length >= shortest:
             for i in range(size):
                 next_p[i] = p[i] + length * move[i]
                 next_a[i] = a[i] + length * (x[i] - curvatures[i] * move[i])
             project(form, w, y, next_p, next_a, c, z, b, h)
-            if _merit(c, next_a, b) < (1 - length * DECREASE) * merit:
+            factor = LEAP if may_leap and length < CREEPING else 1 - length * DECREASE
+            if _merit(c, next_a, b) < factor * merit:
                 break
             length /= BACKTRACK
         if length < shortest:
             break
-        merit = _merit(c, next_a, b)
+        before, merit = merit, _merit(c, next_a, b)
+        leaps -= merit > before
         assign(p, next_p)
         assign(a, next_a)
         add_scaled(total, length, x)

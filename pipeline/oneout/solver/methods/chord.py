@@ -5,6 +5,7 @@ Hessian ill-conditioned, a product with G itself verifies the result, and mends 
 """
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,6 +53,12 @@ class Linearised(NamedTuple):
     response: Gram  # S, for products
     entries: Entries | None  # S for compiled code, unless its rows must be computed one by one
     doubtful: bool  # whether results must be verified with G
+
+    def panels(self, folds: int) -> Iterable[slice]:
+        """The folds that iterate together."""
+        count = len(self.anchor.w)
+        entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if self.entries else STORED_ENTRIES // BLOCK
+        return panels(folds, count, entries)
 
 
 class Chord(Refit):
@@ -139,9 +146,8 @@ class Chord(Refit):
         plain, last = drop and not np.count_nonzero(push), None
         verified = linear.doubtful or not plain
         own = listed.index(self.last) if plain and self.last in (listed := points.tolist()) else -1
-        notes, count = self._notes(points, drop, push, verified), len(self.objective.y)
-        entries = max(PANEL_ENTRIES, PANEL_FOLDS * count) if linear.entries else STORED_ENTRIES // BLOCK
-        for part in panels(len(points), count, entries):
+        notes = self._notes(points, drop, push, verified)
+        for part in linear.panels(len(points)):
             panel = self._run(linear, notes[part], verified)
             if part.start <= own < part.stop and self.is_near(notes["gap" if verified else "best"][own]):
                 last = panel.a[own - part.start].copy()

@@ -1,19 +1,15 @@
-"""The chord method without refits, for samples on which the precise method refits more cheaply."""
+"""The chord method with few refits or none, for samples on which the precise method refits more cheaply."""
 
 from oneout.solver.methods.chord import Chord
-from oneout.solver.methods.precise.method import is_cheap
+from oneout.solver.methods.precise.costs import fold_work, is_cheap, is_near_kink
 from oneout.solver.training import Training
 
 SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a seldom leaves the chord method a certificate
 FEW = 1024  # with more points, it is worth a try even so
 
-# A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
-WORK = 0.3
-PASSES = 1500  # what it spends on each point besides the Hessian
-
 
 class QuickChord(Chord):
-    refits = False
+    most_refits = 0
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
@@ -23,6 +19,12 @@ class QuickChord(Chord):
 
     @property
     def most_work(self) -> float:
-        gram = self.objective.gram
-        rank = len(gram) if (features := gram.as_features()) is None else features.shape[1]
-        return WORK * len(gram) * (rank**2 + PASSES)
+        return fold_work(self.objective.gram)
+
+
+class NearKinkChord(Chord):
+    most_refits = 3  # which cost about as much as a precise full fit
+
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return super().supports(training, weight) and is_near_kink(training)

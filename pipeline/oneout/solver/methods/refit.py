@@ -21,6 +21,7 @@ STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance: the best
 NEAR = 1e3  # a fold's gap within this factor of the full fit's is rounding, and no failure to converge
 WORTH_A_PUSH = 1e-9  # below this gap, a push of gap / tolerance is small enough to move a fit but little
 MOST_PUSHED = 32  # predictions of a fit that get refits of their own, if another method could take over
+MANY, PROBES = 128, 16  # of so many folds, a push is tried on a few first, and given up if it certifies none
 HOPELESS = 1e3  # after a refit that misses the tolerance by this factor, the other folds are not tried
 
 
@@ -43,7 +44,7 @@ class Refit(Method):
     """A faster method overrides `supports` and `attempt`, and perhaps `minimise`, `refit` and `fold`."""
 
     persists = True  # False leaves what `attempt` cannot certify to the next method
-    refits = True  # False leaves to it what brackets cannot certify
+    most_refits = math.inf  # if brackets leave more folds open, they are left to it as well
     structured = False  # see `Training.objective`
 
     def __init__(self, training: Training, weight: float, earlier: FullFit | None = None) -> None:
@@ -100,7 +101,7 @@ class Refit(Method):
         trials = Trials(full.p, full.distance * gram.root + full.rounding, np.full(len(w), full.gap))
         errors = self.bracket(np.arange(len(w)), False, trials, allowed)
         doubtful = np.flatnonzero(~(errors <= allowed)).tolist()
-        refits = self.refits and (self.persists or len(doubtful) <= MOST_PUSHED)
+        refits = len(doubtful) <= (self.most_refits if self.persists else min(self.most_refits, MOST_PUSHED))
         for k in doubtful:
             errors[k] = self.certify(w, full, k, allowed) if refits else errors[k]
             require(errors[k], allowed, "The full fit")
@@ -119,7 +120,7 @@ class Refit(Method):
             if self.persists and not errors.max() <= TOLERANCE:
                 refitted = self._redo(support, trials, held_out, errors)
                 last = last if refitted is None else refitted
-        if last is None and self.persists and self.refits and self.last in wanted:
+        if last is None and self.persists and self.most_refits and self.last in wanted:
             last = self._last_fold()
         return Folds(held_out[chosen], errors[chosen], None if last is None else groups.without_last(last))
 
@@ -136,7 +137,8 @@ class Refit(Method):
         """Mend open folds in place, by brackets and then refits. Returns the last fold if it was refitted."""
         allowed, last = settled_tolerance(held_out, errors), None
         errors[support] = self.bracket(support, True, trials, allowed)
-        for k in support[~(errors[support] <= allowed)].tolist() if self.refits else ():
+        left = support[~(errors[support] <= allowed)].tolist()
+        for k in left if len(left) <= self.most_refits else ():
             fold = self.fold(k)
             held_out[k], last = fold.p[k], fold.a if k == self.last else last
             allowed = max(allowed, tolerance(held_out[k : k + 1]))
@@ -158,18 +160,23 @@ class Refit(Method):
         rank of G or of ties.
         """
         predictions, errors, gaps = trials.predictions, trials.errors.copy(), trials.gaps
-        widest = WORTH_A_PUSH + (NEAR * self.full.gap if self.refits else 0)
-        for strength in STRENGTHS:
-            open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
-            if not len(open_):
-                break
-            sign = np.repeat([1.0, -1.0], len(open_))
-            twice = np.tile(open_, 2)
+        widest = WORTH_A_PUSH + (NEAR * self.full.gap if self.most_refits else 0)
+
+        def push(chosen: Indices, strength: float) -> None:
+            sign, twice = np.repeat([1.0, -1.0], len(chosen)), np.tile(chosen, 2)
             size = strength * gaps[twice] / allowed
             pushed = self.attempt(points[twice], drop, sign * size)
             reach = sign * (pushed.predictions - predictions[twice]) + pushed.gaps / size
             reach += 2 * self.full.rounding[points[twice]]
-            errors[open_] = np.fmin(errors[open_], reach.reshape(2, -1).max(axis=0))
+            errors[chosen] = np.fmin(errors[chosen], reach.reshape(2, -1).max(axis=0))
+
+        for strength in STRENGTHS:
+            open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
+            if not len(open_):
+                break
+            push(probes := open_[:: len(open_) // PROBES if len(open_) >= MANY else 1], strength)
+            if len(probes) < len(open_) and errors[probes].min() <= allowed:
+                push(np.setdiff1d(open_, probes), strength)
         return errors
 
     def certify(self, w: Array, solution: Solution, k: int, allowed: float) -> float:

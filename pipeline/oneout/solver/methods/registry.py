@@ -6,9 +6,9 @@ from oneout.solver.methods.expansion import Expansion
 from oneout.solver.methods.least_norm import LeastNorm
 from oneout.solver.methods.pieces import Pieces
 from oneout.solver.methods.pivoting import Pivoting, WholePivoting
-from oneout.solver.methods.precise.method import LastResort, OnPoints, Precise
+from oneout.solver.methods.precise.method import LastResort, NearKink, OnPoints, Precise
 from oneout.solver.methods.primal_ridge import PrimalRidge
-from oneout.solver.methods.quick_chord import QuickChord
+from oneout.solver.methods.quick_chord import NearKinkChord, QuickChord
 from oneout.solver.methods.refit import Refit
 from oneout.solver.methods.ridge import Ridge
 
@@ -22,6 +22,8 @@ METHODS: list[type[Method]] = [
     Expansion,
     QuickChord,
     Precise,
+    NearKinkChord,
+    NearKink,
     Chord,
     OnPoints,
     LastResort,

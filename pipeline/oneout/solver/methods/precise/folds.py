@@ -21,6 +21,7 @@ AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
+WARM_STEP = 1e-6  # the same, from a start that is right up to the rounding of float64
 SHRINK = 100  # from one round to the next
 SHORT_STEP = 1e-13  # as a share of K(x, x). Shorter ones would amplify what a matrix's factor leaves out.
 SHORTER_STEP = 1e-15  # without a factor it goes on to this, if ties make it creep: a few ulp of the matrix
@@ -30,16 +31,23 @@ COARSE = 1e-6  # while predictions move by more than this, residuals in float64 
 
 @compiled
 def refine(
-    form: Form, space: Space, w: Array, iterate: Doubled, now: Residuals, hessian: Hessian, root: float
+    form: Form,
+    space: Space,
+    w: Array,
+    iterate: Doubled,
+    now: Residuals,
+    hessian: Hessian,
+    root: float,
+    share: float,
 ) -> tuple[Array, float]:
     """Improve the iterate in place until distance·root meets the aim. Returns its predictions and distance.
 
-    now: the residuals of the iterate, which are used up.
+    now: the residuals of the iterate, which are used up;  share: the first proximal step.
     """
     count, largest_y, largest_a = len(w), NOTHING, 0.0
     for i in range(count):
         largest_y, largest_a = max(largest_y, abs(space.y[i])), max(largest_a, abs(iterate.a[i]))
-    c, share, floor = np.zeros(count), FIRST_STEP, SHORT_STEP
+    c, floor = np.zeros(count), SHORT_STEP
     kinked = form.family == POWER and form.degree < 1
     progress = CREEP if kinked and len(space.matrix) else PROGRESS
     shortest = SHORTEST_STEP if not len(space.matrix) else SHORT_STEP if len(iterate.v) else SHORTER_STEP
@@ -97,21 +105,28 @@ def sensitivities(space: Space, iterate: Doubled, hessian: Hessian, groups: Indi
 
 @compiled
 def refine_folds(
-    form: Form, space: Space, w: Array, full: Doubled, hessian: Hessian, groups: Indices, own_weights: Array
+    form: Form,
+    space: Space,
+    w: Array,
+    start: Doubled,
+    hessian: Hessian,
+    groups: Indices,
+    own_weights: Array,
+    share: float,
 ) -> tuple[Array, Array]:
     """The prediction and its error for each of the groups, whose weight becomes its own weight.
 
     groups, own_weights, results: (folds,).
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
-    start = residuals_of(form, space, full)
+    first = residuals_of(form, space, start)
     for fold, k in enumerate(groups):
-        now = Residuals(start.p, start.sides, start.excess.copy(), start.doubt, start.imbalance.copy())
-        iterate = Doubled(full.a.copy(), full.a_low.copy(), full.v.copy(), full.v_low.copy())
+        now = Residuals(first.p, first.sides, first.excess.copy(), first.doubt, first.imbalance.copy())
+        iterate = Doubled(start.a.copy(), start.a_low.copy(), start.v.copy(), start.v_low.copy())
         own = Hessian(hessian.lower.copy(), hessian.curvature.copy())
         assign(weights, w)
         weights[k] = own_weights[fold]
-        p, distance = refine(form, space, weights, iterate, now, own, space.root[k])
+        p, distance = refine(form, space, weights, iterate, now, own, space.root[k], share)
         predictions[fold] = p[k]
         errors[fold] = distance * space.root[k] + EPS * abs(p[k]) + _sensitivity(space, iterate, own, k)
     return predictions, errors

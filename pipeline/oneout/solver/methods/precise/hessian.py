@@ -19,19 +19,20 @@ STALE = 0.05  # the Hessian is factorised again once a curvature has changed by 
 SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
 MENDABLE = 1e11  # beyond this h·K(x, x), taking a point out of the factor would leave mostly rounding
 ROWS_AN_UPDATE = 16  # an update of the factor costs as much as this many rows of a new factorisation
+STAGGER = 8  # rows that are a power of 2 apart would evict each other from the cache
 FLAT = 1e-40  # a smaller curvature counts as none, so that dividing by its root is safe
 
 
 class Hessian(NamedTuple):
     """lower·lowerᵀ = I + Φᵀ·h·Φ. Without features it is I + √h·G·√h on the curved points, at the top left."""
 
-    lower: Array  # (r, r) or (m, m)
+    lower: Array  # (r, r) or (m, m), with STAGGER unused columns
     curvature: Array  # h, (m,)
 
     @classmethod
     def flat(cls, space: Space) -> "Hessian":
         count, rank = space.features.shape
-        return cls(np.eye(rank or count), np.zeros(count))
+        return cls(np.eye(size := rank or count, size + STAGGER), np.zeros(count))
 
 
 @inner

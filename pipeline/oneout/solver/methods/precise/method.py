@@ -1,6 +1,7 @@
 """The last resort as a method: for any built-in loss, on explicit features or on the whole matrix."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,28 +12,15 @@ from oneout.model.losses import Form
 from oneout.solver.design import LARGEST_RETRY
 from oneout.solver.grams.truncated import pivoted_cholesky
 from oneout.solver.methods.base import Folds, FullFit, Method, require
-from oneout.solver.methods.precise.folds import refine, refine_folds, sensitivities
+from oneout.solver.methods.precise.costs import CHEAP_MATRIX, MOST_GROUPS, is_cheap, is_near_kink
+from oneout.solver.methods.precise.folds import FIRST_STEP, WARM_STEP, refine, refine_folds, sensitivities
+from oneout.solver.methods.precise.guide import Guide
 from oneout.solver.methods.precise.hessian import Hessian
 from oneout.solver.methods.precise.residuals import Doubled, Space, residuals_of
 from oneout.solver.precision import EPS, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
-LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
-CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
-MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
-
-
-def is_cheap(training: Training) -> bool:
-    """Whether a precise fold costs less than the refits and brackets that would take its place."""
-    design = training.design
-    if design.n <= LOW_RANK:
-        return True
-    if design.has_few_features:
-        return design.feature_count <= LOW_RANK and design.n <= MOST_GROUPS
-    if design.n > CHEAP_MATRIX:
-        return False
-    features = training.groups.gram.entrywise.as_features()
-    return (len(design.gram) if features is None else features.shape[1]) <= LOW_RANK
+FEWEST_TO_GUIDE = 48  # with a smaller Hessian, its own steps are as cheap as those of a `Guide`
 
 
 class Precise(Method):
@@ -68,7 +56,7 @@ class Precise(Method):
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
         space = self.space
         hessian, now = Hessian.flat(space), residuals_of(self.form, space, iterate)
-        p, distance = refine(self.form, space, w, iterate, now, hessian, space.root.max())
+        p, distance = refine(self.form, space, w, iterate, now, hessian, space.root.max(), FIRST_STEP)
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
 
@@ -99,25 +87,40 @@ class Precise(Method):
         predictions, errors = self._p.copy(), self._distance * space.root + EPS * np.abs(self._p)
         moving, still = (np.unique(chosen[(full.a[chosen] != 0) == moves]) for moves in (True, False))
         errors[still] += sensitivities(space, full, self._hessian, still)
-        predictions[moving], errors[moving] = refine_folds(
-            self.form, space, w, full, self._hessian, moving, own_weights[moving]
-        )
+        errors[moving] = math.inf
+
+        def improve(folds: Indices, start: Doubled, hessian: Hessian, step: float) -> None:
+            values, bounds = refine_folds(
+                self.form, space, w, start, hessian, folds, own_weights[folds], step
+            )
+            better = bounds < errors[folds]
+            predictions[folds[better]], errors[folds[better]] = values[better], bounds[better]
+
+        for k, start in self._guided(moving):
+            improve(np.array([k]), start, self._hessian, WARM_STEP)
+        if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
+            improve(left, full, self._hessian, FIRST_STEP)
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
-        if len(stalled := moving[~(errors[moving] <= settled_tolerance(predictions, errors))]):
-            cold = self._zero(), Hessian.flat(space)
-            values, bounds = refine_folds(self.form, space, w, *cold, stalled, own_weights[stalled])
-            better = bounds < np.nan_to_num(errors[stalled], nan=math.inf)
-            predictions[stalled[better]], errors[stalled[better]] = values[better], bounds[better]
-        last_alpha = None
-        if points[-1] == len(groups.member) - 1:
-            last, iterate = groups.member[-1], Doubled(*(part.copy() for part in full))
-            w[last] = own_weights[last]
-            try:
-                self._refined(w, iterate, "The last fold")
-            except NotCertified:
-                self._refined(w, iterate := self._zero(), "The last fold")
-            last_alpha = groups.without_last(iterate.a)
+        if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
+            improve(left, self._zero(), Hessian.flat(space), FIRST_STEP)
+        last_alpha = self._last_fold() if points[-1] == len(groups.member) - 1 else None
         return Folds(predictions[chosen], errors[chosen], last_alpha)
+
+    def _guided(self, groups: Indices) -> Iterator[tuple[int, Doubled]]:
+        """Those of these groups whose folds a `Guide` finds, each with that start."""
+        if len(groups) and self.training.curve.steep and len(self._hessian.lower) >= FEWEST_TO_GUIDE:
+            for k, a in Guide(self.training, self.weight, self._full.a, self._p).folds_near(groups):
+                yield k, self._zero()._replace(a=a, v=a @ self.space.features)
+
+    def _last_fold(self) -> Array:
+        groups = self.training.groups
+        w, iterate = self.weight * groups.counts, Doubled(*(part.copy() for part in self._full))
+        w[groups.member[-1]] = self.weight * (groups.counts[groups.member[-1]] - 1)
+        try:
+            self._refined(w, iterate, "The last fold")
+        except NotCertified:
+            self._refined(w, iterate := self._zero(), "The last fold")
+        return groups.without_last(iterate.a)
 
 
 class LastResort(Precise):
@@ -144,3 +147,11 @@ class OnPoints(LastResort):
 
     def _steering(self, matrix: Array, root: Array) -> Array:
         return np.empty((len(root), 0))
+
+
+class NearKink(OnPoints):
+    """The same ahead of refits and their brackets, which near a kink take dozens of factorisations a fold."""
+
+    @classmethod
+    def supports(cls, training: Training, weight: float) -> bool:
+        return is_near_kink(training) and LastResort.supports(training, weight)

@@ -1,0 +1,36 @@
+"""What a precise fold costs beside the chord method, which decides who takes which folds."""
+
+from oneout.solver.grams.base import Gram
+from oneout.solver.training import Training
+
+LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
+CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
+MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
+
+# A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
+WORK = 0.3
+PASSES = 1500  # what it spends on each point besides the Hessian
+
+
+def is_cheap(training: Training) -> bool:
+    """Whether a precise fold costs less than the refits and brackets that would take its place."""
+    design = training.design
+    if design.n <= LOW_RANK:
+        return True
+    if design.has_few_features:
+        return design.feature_count <= LOW_RANK and design.n <= MOST_GROUPS
+    if design.n > CHEAP_MATRIX:
+        return False
+    features = training.groups.gram.entrywise.as_features()
+    return (len(design.gram) if features is None else features.shape[1]) <= LOW_RANK
+
+
+def is_near_kink(training: Training) -> bool:
+    """Whether the rank is too high for that, but a `Guide` still makes it cheaper than a refit."""
+    return training.curve.steep and training.design.n <= CHEAP_MATRIX and not is_cheap(training)
+
+
+def fold_work(gram: Gram) -> float:
+    """The work on a block of the chord method that costs as much as a precise fold."""
+    rank = len(gram) if (features := gram.as_features()) is None else features.shape[1]
+    return WORK * len(gram) * (rank**2 + PASSES)

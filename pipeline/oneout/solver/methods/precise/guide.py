@@ -1,0 +1,36 @@
+"""Starts for precise folds near a kink, where the chord method often finds what it cannot certify."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from oneout.arrays import Array, Indices
+from oneout.solver.methods import newton
+from oneout.solver.methods.quick_chord import QuickChord
+from oneout.solver.training import Training
+
+SPARED = 8  # near a kink, a precise fold from the full fit costs this many of the usual ones
+
+
+class Guide(QuickChord):
+    """The chord method about a full fit (a, p) on groups. Nothing that it gives is trusted."""
+
+    def __init__(self, training: Training, weight: float, a: Array, p: Array) -> None:
+        super().__init__(training, weight)
+        self.full = newton.land(self.objective, self.objective.weights(), a, p)
+        self._least_eigenvalue = 0.0  # it would only sharpen certificates
+
+    @property
+    def most_work(self) -> float:
+        return SPARED * super().most_work
+
+    def folds_near(self, groups: Indices) -> Iterator[tuple[int, Array]]:
+        """Each of these groups whose fold converges, with the fold's coefficients."""
+        if (linear := self._linearised) is None:
+            return
+        notes = self._notes(groups, True, np.zeros(len(groups)), True)
+        for part in linear.panels(len(groups)):
+            panel = self._run(linear, notes[part], True)
+            for note, a in zip(panel.notes, panel.a, strict=True):
+                if self.is_near(note["gap"]):
+                    yield int(note["point"]), a
