@@ -5,6 +5,7 @@ from oneout.solver.training import Training
 
 LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
 CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
+GUIDED_MATRIX = 2048  # beyond this size, refits on a line need no matrix, and precise folds need several
 MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
 
 # A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
@@ -27,7 +28,7 @@ def is_cheap(training: Training) -> bool:
 
 def is_near_kink(training: Training) -> bool:
     """Whether the rank is too high for that, but a `Guide` still makes it cheaper than a refit."""
-    return training.curve.steep and training.design.n <= CHEAP_MATRIX and not is_cheap(training)
+    return training.curve.steep and training.design.n <= GUIDED_MATRIX and not is_cheap(training)
 
 
 def fold_work(gram: Gram) -> float:
