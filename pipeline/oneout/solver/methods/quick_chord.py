@@ -6,6 +6,7 @@ from oneout.solver.training import Training
 
 SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a seldom leaves the chord method a certificate
 FEW = 1024  # with more points, it is worth a try even so
+DEARER = 8  # near a kink, a precise fold from the full fit costs this many of the usual ones
 
 
 class QuickChord(Chord):
@@ -28,3 +29,7 @@ class NearKinkChord(Chord):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         return super().supports(training, weight) and is_near_kink(training)
+
+    @property
+    def most_work(self) -> float:
+        return DEARER * fold_work(self.objective.gram)

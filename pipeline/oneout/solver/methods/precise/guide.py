@@ -6,23 +6,17 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.methods import newton
-from oneout.solver.methods.quick_chord import QuickChord
+from oneout.solver.methods.quick_chord import NearKinkChord
 from oneout.solver.training import Training
 
-SPARED = 8  # near a kink, a precise fold from the full fit costs this many of the usual ones
 
-
-class Guide(QuickChord):
+class Guide(NearKinkChord):
     """The chord method about a full fit (a, p) on groups. Nothing that it gives is trusted."""
 
     def __init__(self, training: Training, weight: float, a: Array, p: Array) -> None:
         super().__init__(training, weight)
         self.full = newton.land(self.objective, self.objective.weights(), a, p)
         self._least_eigenvalue = 0.0  # it would only sharpen certificates
-
-    @property
-    def most_work(self) -> float:
-        return SPARED * super().most_work
 
     def folds_near(self, groups: Indices) -> Iterator[tuple[int, Array]]:
         """Each of these groups whose fold converges, with the fold's coefficients."""
