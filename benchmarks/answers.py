@@ -2,7 +2,7 @@
 
     python benchmarks/answers.py RESULTS.jsonl [--share 0.01] [--problem TEXT] [--loss LOSS ...] [--part 0/2]
 
-It takes about 15 core-minutes. Results are appended as they come, so the same command resumes, and
+It takes 10 to 15 core-minutes. Results are appended as they come, so the same command resumes, and
 parts may run side by side on one file. It exits with 1 if a draw failed or a cell was too slow.
 """
 
