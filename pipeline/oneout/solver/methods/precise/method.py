@@ -150,7 +150,7 @@ class OnPoints(LastResort):
 
 
 class NearKink(OnPoints):
-    """The same ahead of refits and their brackets, which near a kink take dozens of factorisations a fold."""
+    """The same ahead of refits, which near a kink take dozens of factorisations a fold."""
 
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
