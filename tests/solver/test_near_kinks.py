@@ -67,8 +67,8 @@ def test_a_wrong_guide_changes_no_result(monkeypatch):
     method, points = method_of(OnPoints, gram, y, HINGE, 100.0), np.arange(64)
     method.fit()
     right, rng = method.folds(points), np.random.default_rng(0)
-    starts = [np.full(64, np.nan), np.zeros(64), 1e3 * rng.normal(size=64), 100 * y]
-    monkeypatch.setattr(Guide, "folds_near", lambda self, groups: [(k, starts[k % 4].copy()) for k in groups])
+    starts = np.array([np.full(64, np.nan), np.zeros(64), 1e3 * rng.normal(size=64), 100 * y])
+    monkeypatch.setattr(Guide, "folds_near", lambda self, groups: [(groups, starts[groups % 4])])
     misled = method.folds(points)
     assert misled.errors.max() <= 1e-6
     assert np.all(np.abs(misled.predictions - right.predictions) <= misled.errors + right.errors)

@@ -8,9 +8,11 @@ from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
 from oneout.solver.kinks import bounds
 from oneout.solver.kinks.fitting import Solved
+from oneout.solver.linalg import panels
 
 STIFFEST = 1e11  # Σ curvature·K(x, x). The response's diagonal then keeps about four digits,
 ALLOWANCE = 1.1  # and this factor on it covers the rest.
+MOST_ENTRIES = 1 << 24  # of S, that are worth computing to spare some refits
 
 
 class Ellipsoid:
@@ -30,10 +32,11 @@ class Ellipsoid:
         self.curvature = np.zeros(len(gram))
         self.curvature[points] = held
         least = gram.diagonal / (1 + STIFFEST)  # no true entry is less
-        self.response = ALLOWANCE * np.maximum(gram.response(self.curvature).diagonal, least)
+        response = gram.response(self.curvature)
+        self.response, self.factor = ALLOWANCE * np.maximum(response.diagonal, least), response.as_features()
         self.misses, self.weighted_misses = math.sqrt(held @ miss**2), float(room @ miss)
         self.steepest = float((np.sqrt(held) / room).max(initial=0))
-        self.lever = float((held * np.sqrt(self.response[points]) / room).max(initial=0))
+        self.points, self.levers = points, held * np.sqrt(self.response[points]) / room
 
     def errors(self) -> Array:
         """Lemma 7.5, for the full fit's predictions."""
@@ -50,8 +53,20 @@ class Ellipsoid:
         kept = 1 - self.curvature[points] * response
         with np.errstate(divide="ignore", invalid="ignore"):
             drift = np.abs(fit.a[points]) * (1 - shrink) * np.sqrt(response) / kept
-            absorbed = (kept > 0) & (drift * self.lever <= 0.5)
+            levers = np.full(len(points), self.levers.max(initial=0))
+            doubtful = np.flatnonzero((kept > 0) & (drift * levers > 0.5))
+            if self.factor is not None and len(doubtful) * len(self.points) <= MOST_ENTRIES:
+                levers[doubtful] = self._own_levers(points[doubtful], self.factor)
+            absorbed = (kept > 0) & (drift * levers <= 0.5)
             drift += self.solved.drift
             budget = drift**2 / 4 + bounds.gap(fit, np.zeros(len(fit.a))) + self.weighted_misses / 2
             radius = np.hypot(drift / 2 + np.sqrt(budget), self.misses + 2 * self.steepest * budget)
             return np.where(absorbed, radius * np.sqrt(response / kept) + fit.rounding[points], math.inf)
+
+    def _own_levers(self, folds: Indices, factor: Array) -> Array:
+        """For each fold k, the largest h_i·|S_ik|/(m_i·√S_kk) over the other points, with S = factor·factorᵀ."""
+        units, out = factor / np.sqrt(self.response)[:, None], np.empty(len(folds))
+        for part in panels(len(folds), len(self.points)):
+            cosines = np.minimum(np.abs(units[folds[part]] @ units[self.points].T) + (ALLOWANCE - 1), 1)
+            out[part] = (cosines * self.levers * (folds[part, None] != self.points)).max(axis=1, initial=0)
+        return out

@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array, Mask
+from oneout.arrays import Array, Indices, Mask
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import compiled, inner, scalar
+from oneout.solver.compiled import compiled, fused, inner, scalar
 from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
 from oneout.solver.kinks.polyline import Polylines, kink, plateau, scale_box
 from oneout.solver.kinks.tableau import Tableau
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.vectors import add_rows, add_scaled, assign, dot
 
-BREAKPOINTS = 200  # a path costs their square, and beyond this a refit is cheaper
+BREAKPOINTS = 320  # a path costs their square, and beyond this a refit is cheaper
+TOGETHER = 4  # sweeps that pass over a column at once
 STRIP = 32  # points that are tested at once for a breakpoint, in a loop that vectorises
 
 
@@ -55,6 +56,35 @@ def _sweep(column: Array, own: bool, pivot_column: Array, j: int, sign: float) -
         ratio = column[j] / pivot
         add_scaled(column, -ratio, pivot_column)
         column[j] = sign * ratio
+
+
+@fused
+def _swept_column(first: Array, j: int, pivots: Array, points: Indices, signs: Array, room: Array) -> None:
+    """Put column j after all these sweeps into the next row of `pivots`, from the `first` that it was.
+
+    Four sweeps go over the column at once. They meet only at their own points, which are worked out first.
+    """
+    first, pivots, points, signs, room = borrowed((first, pivots, points, signs, room))
+    column, entries, scales, start = pivots[len(points)], room[0], room[1], len(points)
+    while start and points[start - 1] != j:
+        start -= 1
+    assign(column, pivots[start - 1] if start else first)
+    if start:
+        _sweep(column, True, pivots[start - 1], j, signs[start - 1])
+    for t in range(start, len(points), TOGETHER):
+        size = min(TOGETHER, len(points) - t)
+        for u in range(size):
+            entries[u] = column[points[t + u]]
+        for u in range(size):
+            i = points[t + u]
+            ratio = entries[u] / pivots[t + u, i]
+            for v in range(size):
+                other = points[t + v]
+                entries[v] = signs[t + u] * ratio if other == i else entries[v] - ratio * pivots[t + u, other]
+            scales[u] = -ratio
+        add_rows(column, scales[:size], pivots[t : t + size])
+        for u in range(size):
+            column[points[t + u]] = entries[u]
 
 
 @inner
@@ -112,7 +142,7 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         )
     x, lower, upper = np.empty(count), first_lower.copy(), first_upper.copy()
     pivots = np.empty((BREAKPOINTS, count))  # the column of each sweep, as it was just before
-    points, signs = np.empty(BREAKPOINTS, np.intp), np.empty(BREAKPOINTS)
+    points, signs, room = np.empty(BREAKPOINTS, np.intp), np.empty(BREAKPOINTS), np.empty((2, TOGETHER))
     for fold, row in enumerate(batch.row):
         b, free, rate, lebesgue = a[fold], paths.free[fold], paths.rates[fold], paths.lebesgue[fold]
         assign(lebesgue, tableau.lebesgue)
@@ -136,9 +166,7 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
                     break
                 rising, left = rate[j] * left > 0, left - length
             column, sign = pivots[sweeps], -1.0 if free[j] else 1.0
-            assign(column, tableau.swept[j])
-            for t in range(sweeps):
-                _sweep(column, points[t] == j, pivots[t], points[t], signs[t])
+            _swept_column(tableau.swept[j], j, pivots, points[:sweeps], signs, room)
             if not sign * column[j] > 0:
                 break
             points[sweeps], signs[sweeps], sweeps = j, sign, sweeps + 1

@@ -24,7 +24,7 @@ from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances, l
 from oneout.solver.methods.chord_steps import ROUNDS, advance
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.objective import Solution
-from oneout.solver.precision import TOLERANCE
+from oneout.solver.precision import TOLERANCE, settled_tolerance
 from oneout.solver.training import Training
 
 SMALL = 100  # up to this size, one compiled call fits a whole sample
@@ -143,15 +143,28 @@ class Chord(Refit):
     def attempt(self, points: Indices, drop: bool, push: Array) -> Trials:
         if (linear := self._linearised) is None:
             return super().attempt(points, drop, push)
+        verified = linear.doubtful or not drop or bool(np.count_nonzero(push))
+        notes, last = self._iterated(linear, points, drop, push, verified)
+        if not verified and not notes["error"].max() <= TOLERANCE:
+            # If a fold has converged, only the allowance for drift keeps it open. Verifying needs none.
+            allowed = settled_tolerance(notes["prediction"], notes["error"])
+            again = np.flatnonzero((notes["error"] > allowed) & (notes["best"] <= notes["aim"]))
+            if len(again):
+                notes[again] = self._iterated(linear, points[again], True, push[again], True)[0]
+        return Trials(notes["prediction"], notes["error"], notes["gap"], last)
+
+    def _iterated(
+        self, linear: Linearised, points: Indices, drop: bool, push: Array, verified: bool
+    ) -> tuple[NDArray[np.void], Array | None]:
+        """The notes of these folds, and the coefficients of the last fold if it is among them and solved."""
         plain, last = drop and not np.count_nonzero(push), None
-        verified = linear.doubtful or not plain
         own = listed.index(self.last) if plain and self.last in (listed := points.tolist()) else -1
         notes = self._notes(points, drop, push, verified)
         for part in linear.panels(len(points)):
             panel = self._run(linear, notes[part], verified)
             if part.start <= own < part.stop and self.is_near(notes["gap" if verified else "best"][own]):
                 last = panel.a[own - part.start].copy()
-        return Trials(notes["prediction"], notes["error"], notes["gap"], last)
+        return notes, last
 
     def fold(self, k: int) -> Solution:
         if self._linearised is not None:

@@ -194,6 +194,9 @@ def advance(
             if done:
                 break
             note.block_size = _enlist(threshold, form.degree < STEEP, anchor, work, members, size)
+            done = note.work + note.block_size**3 > anchor.most_work
+            if done:
+                break
             if note.block_size > size and response.complete and (threshold == 0 or turn == 0):
                 continue
             note.effort += _request(anchor, work, verified, members[: note.block_size], request)

@@ -37,6 +37,8 @@ PROBES, FEWEST_TO_PROBE = 32, 2048  # folds. A patch is tried on a few, and pass
 MOST_LEFT = 1 - 1 / WIDENING  # a larger share than this, or any at all if there is no wider one.
 PATCH_MATRICES = 3  # its block of G, its tableau, and their rows and factors for the free points
 FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points
+MANY_FEATURES = 48  # from this many on, pivots from scratch are slow,
+STIFF = 20  # if C·K(x, x) is over this
 MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
 MOST_FREE_SHARE = 0.04  # unless they are under this share of all, for a window's fold costs O(n)
 TIED = 1e-10  # a point this near a kink ties, as far as any fold is concerned
@@ -79,7 +81,7 @@ class Pivoting(Method):
         """The full fit, whatever its certificate."""
         fitter = self.fitter
         if fitter.whole:
-            return fitter.from_scratch()
+            return self._rounded_off() or fitter.from_scratch()
         start = smoothed_fit(fitter.gram, fitter.lines, FEW)
         undecided = int(np.count_nonzero(start.undecided))
         if fitter.rank:
@@ -88,6 +90,14 @@ class Pivoting(Method):
             crowded = undecided > max(MOST_FREE, MOST_FREE_SHARE * len(start.a))
             too_many = undecided > MOST_ROWS or (crowded and self._ties.levers is not None)
         return self._ties.solve(start) if too_many else fitter.from_smoothed(start)
+
+    def _rounded_off(self) -> Solved | None:
+        """A small sample's fit from rounded kinks, where that saves thousands of pivots and is certified."""
+        fitter = self.fitter
+        if fitter.rank < MANY_FEATURES or self.weight * fitter.gram.trace < STIFF * len(fitter.gram):
+            return None
+        solved = fitter.from_smoothed(smoothed_fit(fitter.gram, fitter.lines, 3 * fitter.rank // 2))
+        return solved if solved.errors().max() <= TOLERANCE else None
 
     @cached_property
     def _ties(self) -> Ties:

@@ -1,7 +1,7 @@
 """The chord method with few refits or none, for samples on which the precise method refits more cheaply."""
 
 from oneout.solver.methods.chord import Chord
-from oneout.solver.methods.precise.costs import fold_work, is_cheap, is_near_kink
+from oneout.solver.methods.precise.costs import descends, fold_work, is_cheap, is_near_kink
 from oneout.solver.training import Training
 
 SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a seldom leaves the chord method a certificate
@@ -20,7 +20,11 @@ class QuickChord(Chord):
 
     @property
     def most_work(self) -> float:
-        return fold_work(self.objective.gram)
+        return fold_work(self.training)
+
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        return () if descends(self.training) else super().strengths
 
 
 class NearKinkChord(Chord):
@@ -32,4 +36,4 @@ class NearKinkChord(Chord):
 
     @property
     def most_work(self) -> float:
-        return DEARER * fold_work(self.objective.gram)
+        return DEARER * fold_work(self.training)

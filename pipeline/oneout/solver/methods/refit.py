@@ -5,6 +5,7 @@ They all work on groups of identical points, and a fold lowers one group's count
 
 import math
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +57,17 @@ class Refit(Method):
     def supports(cls, training: Training, weight: float) -> bool:
         return training.curve.form is None and weight < math.inf
 
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """Of the pushes that `bracket` tries."""
+        return STRENGTHS
+
     @cached_property
     def full(self) -> Solution:
         """The full fit, whatever its certificate."""
-        known = self.earlier and self.earlier.solution
+        objective, known = self.objective, self.earlier and self.earlier.solution
+        if known and objective.gram is not self.training.groups.gram:  # this form may round less
+            return min(known, objective.assess(objective.weights(), known.a, known.z), key=attrgetter("gap"))
         return known or self.minimise()
 
     def minimise(self) -> Solution:
@@ -170,7 +178,7 @@ class Refit(Method):
             reach += 2 * self.full.rounding[points[twice]]
             errors[chosen] = np.fmin(errors[chosen], reach.reshape(2, -1).max(axis=0))
 
-        for strength in STRENGTHS:
+        for strength in self.strengths:
             open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
             if not len(open_):
                 break

@@ -107,7 +107,7 @@ def correct(
             if slope < 0 and length >= LONGEST:
                 break
             low, high = (length, high) if slope < 0 else (low, length)
-            length = _next_length(low, high, length - slope / _bend(demand, move, square))
+            length = next_length(low, high, length - slope / _bend(demand, move, square))
         add_scaled(shift, length, step)
         assign(moved, trial)
         stuck = attempt == TRIALS - 1
@@ -139,7 +139,7 @@ def _bend(demand: Demand, move: Array, square: float) -> float:
 
 
 @inner
-def _next_length(low: float, high: float, newton: float) -> float:
+def next_length(low: float, high: float, newton: float) -> float:
     """Newton's guess at the zero of the slope, if the bracket (low, high) bears it out."""
     if high == math.inf:
         return min(max(newton, 2 * low), LONGEST)

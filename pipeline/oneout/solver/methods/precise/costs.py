@@ -1,16 +1,18 @@
 """What a precise fold costs beside the chord method, which decides who takes which folds."""
 
-from oneout.solver.grams.base import Gram
 from oneout.solver.training import Training
 
 LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
 CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
 GUIDED_MATRIX = 2048  # beyond this size, refits on a line need no matrix, and precise folds need several
 MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
+FEWEST_TO_GUIDE = 48  # with a smaller Hessian, its own steps are as cheap as those of a guide
 
 # A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
 WORK = 0.3
 PASSES = 1500  # what it spends on each point besides the Hessian
+DESCENT = 0.25  # A descent pays from a work of DESCENT·m·rank on, since such a block needs many rounds too,
+STEEP = 16  # and near a kink from this many times as much.
 
 
 def is_cheap(training: Training) -> bool:
@@ -26,12 +28,21 @@ def is_cheap(training: Training) -> bool:
     return (len(design.gram) if features is None else features.shape[1]) <= LOW_RANK
 
 
+def descends(training: Training) -> bool:
+    """Whether precise folds start from a `Descent`."""
+    design = training.design
+    return design.has_few_features and design.feature_count >= FEWEST_TO_GUIDE and not training.curve.polyline
+
+
 def is_near_kink(training: Training) -> bool:
     """Whether the rank is too high for that, but a `Guide` still makes it cheaper than a refit."""
     return training.curve.steep and training.design.n <= GUIDED_MATRIX and not is_cheap(training)
 
 
-def fold_work(gram: Gram) -> float:
+def fold_work(training: Training) -> float:
     """The work on a block of the chord method that costs as much as a precise fold."""
+    gram = training.groups.gram.entrywise
+    if descends(training):
+        return DESCENT * len(gram) * training.design.feature_count * (STEEP if training.curve.steep else 1)
     rank = len(gram) if (features := gram.as_features()) is None else features.shape[1]
     return WORK * len(gram) * (rank**2 + PASSES)

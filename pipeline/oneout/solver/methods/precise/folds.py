@@ -130,3 +130,19 @@ def refine_folds(
         predictions[fold] = p[k]
         errors[fold] = distance * space.root[k] + EPS * abs(p[k]) + _sensitivity(space, iterate, own, k)
     return predictions, errors
+
+
+@compiled
+def certify_folds(
+    form: Form, space: Space, w: Array, a: Array, v: Array, groups: Indices, own_weights: Array
+) -> tuple[Array, Array]:
+    """The same for folds on explicit features as they stand.  a: (folds, m);  v: (folds, r)"""
+    predictions, errors, weights = np.empty(len(groups)), np.empty(len(groups)), w.copy()
+    a_low, v_low = np.zeros(a.shape[1]), np.zeros(v.shape[1])
+    for fold, k in enumerate(groups):
+        iterate, weights[k] = Doubled(a[fold], a_low, v[fold], v_low), own_weights[fold]
+        now = residuals_of(form, space, iterate)
+        predictions[fold] = now.p[k]
+        errors[fold] = distance_of(form, space, weights, iterate, now) * space.root[k] + EPS * abs(now.p[k])
+        weights[k] = w[k]
+    return predictions, errors

@@ -18,13 +18,12 @@ class Guide(NearKinkChord):
         self.full = newton.land(self.objective, self.objective.weights(), a, p)
         self._least_eigenvalue = 0.0  # it would only sharpen certificates
 
-    def folds_near(self, groups: Indices) -> Iterator[tuple[int, Array]]:
-        """Each of these groups whose fold converges, with the fold's coefficients."""
+    def folds_near(self, groups: Indices) -> Iterator[tuple[Indices, Array]]:
+        """In panels, those of these groups whose folds converge, with the folds' coefficients."""
         if (linear := self._linearised) is None:
             return
         notes = self._notes(groups, True, np.zeros(len(groups)), True)
         for part in linear.panels(len(groups)):
             panel = self._run(linear, notes[part], True)
-            for note, a in zip(panel.notes, panel.a, strict=True):
-                if self.is_near(note["gap"]):
-                    yield int(note["point"]), a
+            near = np.array([self.is_near(gap) for gap in panel.notes["gap"]])
+            yield groups[part][near], panel.a[near]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,16 +12,31 @@ from oneout.errors import NotCertified
 from oneout.model.losses import Form
 from oneout.solver.design import LARGEST_RETRY
 from oneout.solver.grams.truncated import pivoted_cholesky
+from oneout.solver.linalg import CACHED_PANEL, panels
 from oneout.solver.methods.base import Folds, FullFit, Method, require
-from oneout.solver.methods.precise.costs import CHEAP_MATRIX, MOST_GROUPS, is_cheap, is_near_kink
-from oneout.solver.methods.precise.folds import FIRST_STEP, WARM_STEP, refine, refine_folds, sensitivities
+from oneout.solver.methods.precise.costs import (
+    CHEAP_MATRIX,
+    FEWEST_TO_GUIDE,
+    MOST_GROUPS,
+    descends,
+    is_cheap,
+    is_near_kink,
+)
+from oneout.solver.methods.precise.descent import Descent
+from oneout.solver.methods.precise.folds import (
+    AIM,
+    FIRST_STEP,
+    WARM_STEP,
+    certify_folds,
+    refine,
+    refine_folds,
+    sensitivities,
+)
 from oneout.solver.methods.precise.guide import Guide
 from oneout.solver.methods.precise.hessian import Hessian
 from oneout.solver.methods.precise.residuals import Doubled, Space, residuals_of
-from oneout.solver.precision import EPS, settled_tolerance, tolerance
+from oneout.solver.precision import EPS, TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
-
-FEWEST_TO_GUIDE = 48  # with a smaller Hessian, its own steps are as cheap as those of a `Guide`
 
 
 class Precise(Method):
@@ -89,15 +105,18 @@ class Precise(Method):
         errors[still] += sensitivities(space, full, self._hessian, still)
         errors[moving] = math.inf
 
-        def improve(folds: Indices, start: Doubled, hessian: Hessian, step: float) -> None:
-            values, bounds = refine_folds(
-                self.form, space, w, start, hessian, folds, own_weights[folds], step
-            )
+        def keep(folds: Indices, values: Array, bounds: Array) -> None:
             better = bounds < errors[folds]
             predictions[folds[better]], errors[folds[better]] = values[better], bounds[better]
 
-        for k, start in self._guided(moving):
-            improve(np.array([k]), start, self._hessian, WARM_STEP)
+        def improve(folds: Indices, start: Doubled, hessian: Hessian, step: float) -> None:
+            keep(folds, *refine_folds(self.form, space, w, start, hessian, folds, own_weights[folds], step))
+
+        for folds, a, v in self._guided(moving, own_weights):
+            if not len(space.matrix):
+                keep(folds, *certify_folds(self.form, space, w, a, v, folds, own_weights[folds]))
+            for j in np.flatnonzero(errors[folds] > TOLERANCE):
+                improve(folds[j : j + 1], self._zero()._replace(a=a[j], v=v[j]), self._hessian, WARM_STEP)
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
             improve(left, full, self._hessian, FIRST_STEP)
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
@@ -106,11 +125,21 @@ class Precise(Method):
         last_alpha = self._last_fold() if points[-1] == len(groups.member) - 1 else None
         return Folds(predictions[chosen], errors[chosen], last_alpha)
 
-    def _guided(self, groups: Indices) -> Iterator[tuple[int, Doubled]]:
-        """Those of these groups whose folds a `Guide` finds, each with that start."""
-        if len(groups) and self.training.curve.steep and len(self._hessian.lower) >= FEWEST_TO_GUIDE:
-            for k, a in Guide(self.training, self.weight, self._full.a, self._p).folds_near(groups):
-                yield k, self._zero()._replace(a=a, v=a @ self.space.features)
+    def _guided(self, groups: Indices, own_weights: Array) -> Iterator[tuple[Indices, Array, Array]]:
+        """Panels of these groups, with a start for each fold: its coefficients and its weights."""
+        space, full, steep = self.space, self._full, self.training.curve.steep
+        if not len(groups):
+            return
+        if descends(self.training):
+            w = self.weight * self.training.groups.counts
+            with suppress(np.linalg.LinAlgError):
+                descent = Descent(self.form, steep, space, w, full.a, self._p)
+                for part in panels(len(groups), len(w), CACHED_PANEL):
+                    a, shifts = descent.folds(groups[part], own_weights[groups[part]], AIM / space.root.max())
+                    yield groups[part], a, np.add(full.v, shifts, order="C")
+        elif steep and len(self._hessian.lower) >= FEWEST_TO_GUIDE:
+            for folds, a in Guide(self.training, self.weight, full.a, self._p).folds_near(groups):
+                yield folds, a, a @ space.features
 
     def _last_fold(self) -> Array:
         groups = self.training.groups

@@ -13,7 +13,7 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.model.losses import LOGISTIC, POWER, Form
 from oneout.solver.compensated import add, product, slip
-from oneout.solver.compiled import scalar, strict
+from oneout.solver.compiled import inner, scalar, strict
 from oneout.solver.duals import TINY, margin_dual, power_dual
 from oneout.solver.elementary import power
 from oneout.solver.precision import EPS
@@ -76,7 +76,7 @@ def residuals_of(form: Form, space: Space, iterate: Doubled) -> Residuals:
     return Residuals(p, sides, excess, doubt, imbalance)
 
 
-@strict
+@inner
 def _absolute_dot(u: Array, v: Array) -> float:
     total = 0.0
     for i in range(len(u)):
