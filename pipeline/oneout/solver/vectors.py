@@ -26,10 +26,10 @@ def assign(target: Array, source: Array) -> None:
 
 @fused
 def multiply(rows: Array, x: Array, out: Array) -> None:
-    """out = rows·x. Four rows share each load of x, and a short product is spared the call of BLAS."""
+    """out = rows·x, on as many columns as x has. Four rows share each load of x."""
     fours = len(rows) % 4
     for i in range(fours):
-        out[i] = dot(rows[i], x)
+        out[i] = dot(x, rows[i])
     for i in range(fours, len(rows), 4):
         first = second = third = fourth = 0.0
         for j in range(len(x)):

@@ -22,7 +22,7 @@ STRENGTHS = (4.0, 1.5, 16.0)  # of a push, in units of gap / tolerance: the best
 NEAR = 1e3  # a fold's gap within this factor of the full fit's is rounding, and no failure to converge
 WORTH_A_PUSH = 1e-9  # below this gap, a push of gap / tolerance is small enough to move a fit but little
 MOST_PUSHED = 32  # predictions of a fit that get refits of their own, if another method could take over
-MANY, PROBES = 128, 16  # of so many folds, a push is tried on a few first, and given up if it certifies none
+MANY, PROBES = 128, 16  # of so many folds, brackets are tried on a few first, and given up if too few gain
 HOPELESS = 1e3  # after a refit that misses the tolerance by this factor, the other folds are not tried
 
 
@@ -170,21 +170,22 @@ class Refit(Method):
         predictions, errors, gaps = trials.predictions, trials.errors.copy(), trials.gaps
         widest = WORTH_A_PUSH + (NEAR * self.full.gap if self.most_refits else 0)
 
-        def push(chosen: Indices, strength: float) -> None:
-            sign, twice = np.repeat([1.0, -1.0], len(chosen)), np.tile(chosen, 2)
-            size = strength * gaps[twice] / allowed
-            pushed = self.attempt(points[twice], drop, sign * size)
-            reach = sign * (pushed.predictions - predictions[twice]) + pushed.gaps / size
-            reach += 2 * self.full.rounding[points[twice]]
-            errors[chosen] = np.fmin(errors[chosen], reach.reshape(2, -1).max(axis=0))
+        def push(chosen: Indices) -> None:
+            for strength in self.strengths:
+                if len(chosen := chosen[errors[chosen] > allowed]):
+                    sign, twice = np.repeat([1.0, -1.0], len(chosen)), np.tile(chosen, 2)
+                    size = strength * gaps[twice] / allowed
+                    pushed = self.attempt(points[twice], drop, sign * size)
+                    reach = sign * (pushed.predictions - predictions[twice]) + pushed.gaps / size
+                    reach += 2 * self.full.rounding[points[twice]]
+                    errors[chosen] = np.fmin(errors[chosen], reach.reshape(2, -1).max(axis=0))
 
-        for strength in self.strengths:
-            open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
-            if not len(open_):
-                break
-            push(probes := open_[:: len(open_) // PROBES if len(open_) >= MANY else 1], strength)
-            if len(probes) < len(open_) and errors[probes].min() <= allowed:
-                push(np.setdiff1d(open_, probes), strength)
+        open_ = np.flatnonzero((errors > allowed) & (gaps > 0) & (gaps < widest))
+        push(probes := open_[:: len(open_) // PROBES if len(open_) >= MANY else 1])
+        # Where a quick method follows, most folds must gain, and a full fit needs all its predictions.
+        needed = 1 if self.most_refits == math.inf else len(probes) / 2 if drop else len(probes)
+        if len(probes) < len(open_) and np.count_nonzero(errors[probes] <= allowed) >= needed:
+            push(np.setdiff1d(open_, probes))
         return errors
 
     def certify(self, w: Array, solution: Solution, k: int, allowed: float) -> float:

@@ -27,11 +27,15 @@ from oneout.solver.vectors import add_rows, add_scaled, assign, dot, multiply
 STEPS = 300  # a fold that needs more is left to Newton's method
 TRIALS = 40  # of a line search,
 LEVEL = 0.3  # which ends where the slope is within this share of the first one
-COMPLIANCE = 0.1  # of the proximal term, as a share of K(x, x) or of |y|/|a|, whichever is less
-CENTRES = 40  # the most moves of its centre; by then they gain little
 MISJUDGED = 0.05  # a point is mended if its error is this share of the curvature along the last step,
 STALE = 0.1  # and this share of its own
 MENDS = 5  # for each feature, at most
+
+# A long proximal step needs the fewest Newton steps, and a short one the fewest moves of its centre.
+LEFT = 0.03  # It is shortened until a move leaves about this share of a point's error,
+SHORTENINGS = 4  # in at most this many tries.
+CENTRES = 40  # moves, after which they gain little
+STEEP_AIM = 1e-3  # the certificate magnifies what is left near a kink
 
 
 class Frame(NamedTuple):
@@ -66,17 +70,22 @@ class Fold(NamedTuple):
 class Descent:
     def __init__(self, form: Form, steep: bool, space: Space, w: Array, a: Array, p: Array) -> None:
         """About the full fit (a, p). May raise `LinAlgError`."""
+        self.form, b, h = form, np.empty(len(w)), np.empty(len(w))
         ratio = np.abs(space.y).max() / (np.abs(a).max() + NOTHING)
-        compliance = COMPLIANCE * (np.minimum(space.root**2, ratio) + NOTHING) if steep else np.empty(0)
-        b, h = np.empty(len(w)), np.empty(len(w))
-        _smoothed(form, w, space.y, p, a, compliance, np.empty(len(w)), b, h)
-        self.form = form
-        self.lower = cholesky((space.transposed * h) @ space.features + np.eye(len(space.transposed)))
-        whitened = solve_triangular(self.lower, space.transposed, lower=True, check_finite=False)
-        self.frame = Frame(whitened.T.copy(), whitened.copy(), space.y, w, p, a, h, compliance)
+        c = np.minimum(space.root**2, ratio) + NOTHING if steep else np.empty(0)
+        for _ in range(SHORTENINGS):
+            _smoothed(form, w, space.y, p, a, c, np.empty(len(w)), b, h)
+            self.lower = cholesky((space.transposed * h) @ space.features + np.eye(len(space.transposed)))
+            whitened = solve_triangular(self.lower, space.transposed, lower=True, check_finite=False)
+            self.frame = Frame(whitened.T.copy(), whitened.copy(), space.y, w, p, a, h, c)
+            left = (c * h * (1 - h * np.square(whitened).sum(axis=0))).max() if steep else 0.0
+            if left <= 2 * LEFT:
+                break
+            c = c * LEFT / left
 
     def folds(self, groups: Indices, own_weights: Array, aim: float) -> tuple[Array, Array]:
         """Each fold's coefficients (f, m) and the change of its weights (f, r), to about this distance."""
+        aim *= STEEP_AIM if len(self.frame.compliance) else 1.0
         a, u = _descend(self.form, self.frame, groups, own_weights, aim**2)
         return a, solve_triangular(self.lower, u.T, lower=True, trans="T", check_finite=False).T
 

@@ -8,7 +8,7 @@ from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.methods.precise.correction import correct
-from oneout.solver.methods.precise.hessian import Hessian, solve_with
+from oneout.solver.methods.precise.hessian import Hessian, copy_into, solve_with
 from oneout.solver.methods.precise.residuals import Doubled, Residuals, Space, distance_of, residuals_of
 from oneout.solver.precision import EPS, NOTHING, TOLERANCE
 from oneout.solver.vectors import assign, dot
@@ -120,10 +120,11 @@ def refine_folds(
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
     first = residuals_of(form, space, start)
+    own = Hessian(np.empty(hessian.lower.shape), np.empty(len(w)), hessian.shared, hessian.response)
     for fold, k in enumerate(groups):
         now = Residuals(first.p, first.sides, first.excess.copy(), first.doubt, first.imbalance.copy())
         iterate = Doubled(start.a.copy(), start.a_low.copy(), start.v.copy(), start.v_low.copy())
-        own = Hessian(hessian.lower.copy(), hessian.curvature.copy())
+        copy_into(own, hessian, space)
         assign(weights, w)
         weights[k] = own_weights[fold]
         p, distance = refine(form, space, weights, iterate, now, own, space.root[k], share)

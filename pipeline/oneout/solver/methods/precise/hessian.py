@@ -10,10 +10,11 @@ import numpy as np
 
 from oneout.arrays import Array, Indices
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import compiled, inner
+from oneout.solver.compiled import compiled, fused, inner
+from oneout.solver.grams.dense import Dense
 from oneout.solver.methods.precise.residuals import Space
 from oneout.solver.precision import EPS
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.vectors import add_scaled, assign, dot, multiply
 
 STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
 SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
@@ -21,49 +22,81 @@ MENDABLE = 1e11  # beyond this h·K(x, x), taking a point out of the factor woul
 ROWS_AN_UPDATE = 16  # an update of the factor costs as much as this many rows of a new factorisation
 STAGGER = 8  # rows that are a power of 2 apart would evict each other from the cache
 FLAT = 1e-40  # a smaller curvature counts as none, so that dividing by its root is safe
+SOFT = 1e4  # up to this h·K(x, x), a point's curvature can be shared and taken back with little rounding
 
 
 class Hessian(NamedTuple):
-    """lower·lowerᵀ = I + Φᵀ·h·Φ. Without features it is I + √h·G·√h on the curved points, at the top left."""
+    """lower·lowerᵀ = I + Φᵀ·h·Φ.
+
+    Without features, the folds may share a curvature W, and each then factorises only what differs from it:
+    lower·J·lowerᵀ = J + √|d|·S·√|d| at the top left, on the points where d = h − W has a sign J.
+    """
 
     lower: Array  # (r, r) or (m, m), with STAGGER unused columns
     curvature: Array  # h, (m,)
+    shared: Array  # W, (m,)
+    response: Array  # S = (G⁻¹ + W)⁻¹, (m, m); unused on features
 
     @classmethod
     def flat(cls, space: Space) -> "Hessian":
         count, rank = space.features.shape
-        return cls(np.eye(size := rank or count, size + STAGGER), np.zeros(count))
+        return cls(
+            np.eye(size := rank or count, size + STAGGER), np.zeros(count), np.zeros(count), space.matrix
+        )
+
+    def for_folds(self, space: Space) -> "Hessian":
+        """One that shares the curvature of this one's soft points. May raise `LinAlgError`."""
+        shared = np.where(self.curvature * space.root**2 < SOFT, self.curvature, 0.0)
+        response = Dense(space.matrix).response(shared).as_matrix()
+        return Hessian(self.lower, shared, shared, np.ascontiguousarray(response))
 
 
 @inner
-def _curved(curvature: Array) -> tuple[Indices, Array]:
-    """The points that have curvature, and its roots there."""
-    points, roots, found = np.empty(len(curvature), np.intp), np.empty(len(curvature)), 0
-    for i in range(len(curvature)):
-        points[found], roots[found] = i, math.sqrt(curvature[i])
-        found += curvature[i] > FLAT
-    return points[:found], roots[:found]
+def copy_into(target: Hessian, source: Hessian, space: Space) -> None:
+    assign(target.curvature, source.curvature)
+    for i in range(space.features.shape[1] or len(_apart(source)[0])):
+        assign(target.lower[i, : i + 1], source.lower[i])
+
+
+@inner
+def _apart(hessian: Hessian) -> tuple[Indices, Array, Array]:
+    """The points whose curvature is not the shared one, with √|d| and the sign of d."""
+    count, found = len(hessian.curvature), 0
+    points, roots, signs = np.empty(count, np.intp), np.empty(count), np.empty(count)
+    for i in range(count):
+        d = hessian.curvature[i] - hessian.shared[i]
+        points[found], roots[found], signs[found] = i, math.sqrt(abs(d)), math.copysign(1.0, d)
+        found += abs(d) > FLAT
+    return points[:found], roots[:found], signs[:found]
+
+
+@fused
+def _differs(space: Space, i: int, new: float, old: float) -> bool:
+    return (abs(new - old) * space.root[i] ** 2 * len(space.y) > STALE) & (abs(new - old) > STALE * old)
 
 
 @inner
 def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     """Bring the factor close enough to this curvature: as it is, by a few updates, or anew."""
     space, curvature, hessian = borrowed((space, curvature, hessian))
-    (count, rank), (lower, old), root = space.features.shape, hessian, space.root
+    (count, rank), (lower, old, shared, response), root = space.features.shape, hessian, space.root
     stale, changed = np.empty(count, np.intp), 0
     for i in range(count):
-        matters, stale[changed] = abs(curvature[i] - old[i]) * root[i] ** 2 * count > STALE, i
-        changed += matters & (abs(curvature[i] - old[i]) > STALE * old[i])
+        stale[changed] = i
+        changed += _differs(space, i, curvature[i], old[i])
     if not changed or (rank and _mended(space, curvature, hessian, stale[:changed])):
         return
     assign(old, curvature)
     if not rank:
-        points, roots = _curved(curvature)
+        for i in range(count):
+            if shared[i] and not _differs(space, i, curvature[i], shared[i]):
+                old[i] = shared[i]
+        points, roots, signs = _apart(hessian)
         moment = np.empty((len(points), len(points)))
         for j in range(len(points)):
             for i in range(j, len(points)):
-                moment[j, i] = roots[j] * space.matrix[points[j], np.uintp(points[i])] * roots[i]
-        _factorise(moment, lower)
+                moment[j, i] = roots[j] * response[points[j], np.uintp(points[i])] * roots[i]
+        _factorise(moment, signs, lower)
         return
     scaled, held, stiffest = np.empty((count, rank)), 0, 0.0
     for i in range(count):
@@ -75,7 +108,8 @@ def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     if stiffest > SQUARABLE:
         _factorise_rows(scaled[:held], lower)
         return
-    _factorise(np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank)), lower)
+    moment = np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank))
+    _factorise(moment, np.ones(rank), lower)
 
 
 @inner
@@ -121,23 +155,20 @@ def add_outer(lower: Array, weight: float, row: Array) -> bool:
 
 
 @inner
-def _factorise(moment: Array, lower: Array) -> None:
-    """lower·lowerᵀ = I + moment. It goes by columns, since a column's entries do not wait for each other."""
-    moment, lower = borrowed((moment, lower))
-    for j in range(len(moment)):
+def _factorise(moment: Array, signs: Array, lower: Array) -> None:
+    """lower·J·lowerᵀ = J + moment, for the signs J. By columns, whose entries do not wait for each other."""
+    moment, signs, lower = borrowed((moment, signs, lower))
+    size = len(moment)
+    head, column = np.empty(size), np.empty(size)
+    for j in range(size):
+        for k in range(j):
+            head[k] = signs[k] * lower[j, k]
+        multiply(lower[j:size], head[:j], column)
         # A pivot that is lost in rounding is raised, which only shortens a step.
-        head = lower[j, :j]
-        lower[j, j] = math.sqrt(1 + max(moment[j, j] - dot(head, head), 4 * EPS * moment[j, j]))
-        fours = j + 1 + (len(moment) - j - 1) % 4
-        for i in range(j + 1, fours):
-            lower[i, j] = (moment[j, i] - dot(head, lower[i])) / lower[j, j]
-        for i in range(fours, len(moment), 4):  # four rows share each load of the head
-            first = second = third = fourth = 0.0
-            for k in range(j):
-                first, second = first + head[k] * lower[i, k], second + head[k] * lower[i + 1, k]
-                third, fourth = third + head[k] * lower[i + 2, k], fourth + head[k] * lower[i + 3, k]
-            for row, total in ((i, first), (i + 1, second), (i + 2, third), (i + 3, fourth)):
-                lower[row, j] = (moment[j, row] - total) / lower[j, j]
+        rest, floor = moment[j, j] - column[0], 4 * EPS * moment[j, j]
+        lower[j, j] = math.sqrt(1 + max(rest, floor) if signs[j] > 0 else max(1 - rest, floor))
+        for i in range(j + 1, size):
+            lower[i, j] = (moment[j, i] - column[i - j]) / (signs[j] * lower[j, j])
 
 
 @inner
@@ -156,11 +187,13 @@ def _factorise_rows(rows: Array, lower: Array) -> None:
 
 
 @inner
-def _substitute(lower: Array, x: Array) -> None:
-    """x ← (lower·lowerᵀ)⁻¹x"""
-    lower, x = borrowed((lower, x))
+def _substitute(lower: Array, signs: Array, x: Array) -> None:
+    """x ← (lower·J·lowerᵀ)⁻¹x, where J = I if there are no signs."""
+    lower, signs, x = borrowed((lower, signs, x))
     for i in range(len(x)):
         x[i] = (x[i] - dot(lower[i, :i], x[:i])) / lower[i, i]
+    for i in range(len(signs)):
+        x[i] *= signs[i]
     for i in range(len(x) - 1, -1, -1):
         x[i] /= lower[i, i]
         add_scaled(x[:i], -x[i], lower[i, :i])
@@ -168,16 +201,20 @@ def _substitute(lower: Array, x: Array) -> None:
 
 @inner
 def solve_with(space: Space, hessian: Hessian, x: Array) -> None:
-    """x ← (I + Φᵀ·h·Φ)⁻¹x, or without features (I + h·G)⁻¹x."""
+    """x ← (I + Φᵀ·h·Φ)⁻¹x, or without features (I + h·G)⁻¹x, which is (I − W·S)·(I + d·S)⁻¹x."""
     if space.features.shape[1]:
-        _substitute(hessian.lower, x)
+        _substitute(hessian.lower, x[:0], x)
         return
-    points, roots = _curved(hessian.curvature)
+    (points, roots, signs), (lower, _, shared, response) = _apart(hessian), hessian
     right = np.empty(len(points))
     for place, i in enumerate(points):
-        right[place], x[i] = x[i] / roots[place], 0.0
+        right[place], x[i] = signs[place] * x[i] / roots[place], 0.0
     for place, i in enumerate(points):
-        right[place] -= roots[place] * dot(space.matrix[i], x)
-    _substitute(hessian.lower, right)
+        right[place] -= roots[place] * dot(response[i], x)
+    _substitute(lower, signs, right)
     for place, i in enumerate(points):
         x[i] = roots[place] * right[place]
+    load = x.copy()
+    for i in range(len(x)):
+        if shared[i]:
+            x[i] -= shared[i] * dot(response[i], load)

@@ -116,14 +116,22 @@ class Precise(Method):
             if not len(space.matrix):
                 keep(folds, *certify_folds(self.form, space, w, a, v, folds, own_weights[folds]))
             for j in np.flatnonzero(errors[folds] > TOLERANCE):
-                improve(folds[j : j + 1], self._zero()._replace(a=a[j], v=v[j]), self._hessian, WARM_STEP)
+                improve(folds[j : j + 1], self._zero()._replace(a=a[j], v=v[j]), self._shared, WARM_STEP)
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
-            improve(left, full, self._hessian, FIRST_STEP)
+            improve(left, full, self._shared, FIRST_STEP)
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
             improve(left, self._zero(), Hessian.flat(space), FIRST_STEP)
         last_alpha = self._last_fold() if points[-1] == len(groups.member) - 1 else None
         return Folds(predictions[chosen], errors[chosen], last_alpha)
+
+    @cached_property
+    def _shared(self) -> Hessian:
+        """What the folds' own Hessians start from."""
+        if not self.space.features.shape[1]:
+            with suppress(np.linalg.LinAlgError):
+                return self._hessian.for_folds(self.space)
+        return self._hessian
 
     def _guided(self, groups: Indices, own_weights: Array) -> Iterator[tuple[Indices, Array, Array]]:
         """Panels of these groups, with a start for each fold: its coefficients and its weights."""
