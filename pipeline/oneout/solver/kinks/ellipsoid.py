@@ -47,24 +47,24 @@ class Ellipsoid:
     def fold_errors(self, points: Indices, shrink: Array) -> Array:
         """Lemma 7.6: how far these folds can be from the full fit, if the others take over their load.
 
-        Infinite where that would use up more than half of some point's room.
+        Infinite where that would use up all of some point's room.
         """
         fit, response = self.solved.fit, self.response[points]
         kept = 1 - self.curvature[points] * response
         with np.errstate(divide="ignore", invalid="ignore"):
             drift = np.abs(fit.a[points]) * (1 - shrink) * np.sqrt(response) / kept
-            levers = np.full(len(points), self.levers.max(initial=0))
-            doubtful = np.flatnonzero((kept > 0) & (drift * levers > 0.5))
+            used = drift * self.levers.max(initial=0)
+            doubtful = np.flatnonzero((kept > 0) & (used > 0.5))
             if self.factor is not None and len(doubtful) * len(self.points) <= MOST_ENTRIES:
-                levers[doubtful] = self._own_levers(points[doubtful], self.factor)
-            absorbed = (kept > 0) & (drift * levers <= 0.5)
+                used[doubtful] = drift[doubtful] * self._own_levers(points[doubtful], self.factor)
             drift += self.solved.drift
-            budget = drift**2 / 4 + bounds.gap(fit, np.zeros(len(fit.a))) + self.weighted_misses / 2
-            radius = np.hypot(drift / 2 + np.sqrt(budget), self.misses + 2 * self.steepest * budget)
-            return np.where(absorbed, radius * np.sqrt(response / kept) + fit.rounding[points], math.inf)
+            budget = drift**2 / 4 + bounds.gap(fit, np.zeros(len(fit.a))) + used * self.weighted_misses
+            radius = np.hypot(drift / 2 + np.sqrt(budget), self.misses + self.steepest * budget / (1 - used))
+            errors = radius * np.sqrt(response / kept) + fit.rounding[points]
+        return np.where((kept > 0) & (used < 1), errors, math.inf)
 
     def _own_levers(self, folds: Indices, factor: Array) -> Array:
-        """For each fold k, the largest h_i·|S_ik|/(m_i·√S_kk) over the other points, with S = factor·factorᵀ."""
+        """For each fold k, the largest h_i·|S_ik|/(m_i·√S_kk) over i ≠ k, where S = factor·factorᵀ."""
         units, out = factor / np.sqrt(self.response)[:, None], np.empty(len(folds))
         for part in panels(len(folds), len(self.points)):
             cosines = np.minimum(np.abs(units[folds[part]] @ units[self.points].T) + (ALLOWANCE - 1), 1)

@@ -36,6 +36,7 @@ class Batch(NamedTuple):
     """
 
     members: bool
+    watched: int  # a path looks for breakpoints among this many of the patch's first points
     row: Indices  # its row in the table that comes with the batch; for a member also its place in the patch
     shrink: Array  # the share of its weight that stays
     outside: Array  # the change of its coefficient; 0 for a member

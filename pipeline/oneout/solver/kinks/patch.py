@@ -12,7 +12,7 @@ from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
 from oneout.solver.kinks.fitting import Fitter, Solved, nearest
 from oneout.solver.kinks.folds import Batch, Patch, Screen, Traced
-from oneout.solver.kinks.paths import trace
+from oneout.solver.kinks.paths import STRIP, trace
 from oneout.solver.kinks.refits import refit
 from oneout.solver.kinks.tableau import Tableau, outside_columns, tableau_of
 from oneout.solver.precision import ROUNDING, TOLERANCE
@@ -21,11 +21,20 @@ CURVED = 0.5  # the screen's curvature, as a share of the loss's own when averag
 STIFFEST = 1e9  # Σ curvature·K(x, x). The response's diagonal then keeps about six digits,
 ALLOWANCE = 1.001  # and this factor on it covers the rest.
 TINY = 1e-300  # stands for zero in a denominator
+LONG_PATHS = 48  # with this many free points, it pays to follow only the points near a kink:
+PROBES, SPARE = 8, 0.5  # those that so many paths meet, and this share more,
+MANY_FOLDS = 32  # in a batch of over this many folds.
 NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
 
 
+def _in_order(solved: Solved, others: Indices) -> Indices:
+    """The free points, and then these by their distance from a kink."""
+    slack = solved.fit.lines.take(others).slack(solved.fit.p[others])
+    return np.concatenate([solved.free, others[slack.argsort(kind="stable")]])
+
+
 def _screened(solved: Solved, gram: Gram, size: int) -> tuple[Indices, Screen]:
-    """About `size` points, the free ones first, and Lemma 7.4's numbers for all others."""
+    """About `size` points in that order, and Lemma 7.4's numbers for all others."""
     fit, free = solved.fit, solved.free
     width, slack = fit.lines.high - fit.lines.low, fit.lines.slack(fit.p)
     inner = np.union1d(free, _least(slack / (fit.root + TINY), fit.rounding / (fit.root + TINY), size // 2))
@@ -41,7 +50,7 @@ def _screened(solved: Solved, gram: Gram, size: int) -> tuple[Indices, Screen]:
     ) / reach
     radius[inner] = math.inf
     others = np.setdiff1d(np.union1d(inner, _least(radius, fit.rounding / reach, size // 2)), free)
-    points = np.concatenate([free, others])
+    points = _in_order(solved, others)
     radius[points], width[points] = math.inf, 0
     stretch = float((fit.root / reach)[width > 0].max(initial=0))
     return points, Screen(curvature[points], float(radius.min()), float(width @ reach), stretch)
@@ -65,21 +74,23 @@ class PatchSolver:
         else:
             bound = np.ones(count, bool)
             bound[solved.free] = False
-            self.points, screen = np.concatenate([solved.free, bound.nonzero()[0]]), NO_SCREEN
+            self.points, screen = _in_order(solved, bound.nonzero()[0]), NO_SCREEN
         self.patch = Patch(
             solved.fit.take(self.points), solved.drift, screen, ROUNDING + self.gram.truncation, TOLERANCE
         )
         self.place = np.full(count, -1)
         self.place[self.points] = np.arange(len(self.points))
 
-    def _batch(self, folds: Indices, shrink: Array) -> Batch:
+    def _batch(self, folds: Indices, shrink: Array, watched: int) -> Batch:
         full, place = self.full, self.place[folds]
         if members := bool(place[0] >= 0):
             outside = np.zeros(len(folds))
         else:
             a, place = full.a[folds], np.arange(len(folds))
             outside = a.clip(shrink * full.lines.low[folds], shrink * full.lines.high[folds]) - a
-        return Batch(members, place, shrink, outside, full.root[folds], full.p[folds], full.rounding[folds])
+        return Batch(
+            members, watched, place, shrink, outside, full.root[folds], full.p[folds], full.rounding[folds]
+        )
 
     @cached_property
     def _matrix(self) -> Array:
@@ -93,16 +104,42 @@ class PatchSolver:
     def _tableau(self) -> Tableau:
         return tableau_of(self._matrix, np.arange(len(self.span.free)), self.span.triangle)
 
-    def follow(self, folds: Indices, shrink: Array) -> Traced:
-        """By the tableau. The folds are all members of the patch, or none is."""
-        batch, tableau = self._batch(folds, shrink), self._tableau
+    def _traced(self, folds: Indices, shrink: Array, watched: int) -> Traced:
+        batch, tableau = self._batch(folds, shrink, watched), self._tableau
         if batch.members:
             return trace(self.patch, tableau, batch, tableau.swept, tableau.matrix)
         rows = self.gram.block(folds, self.points)
         return trace(self.patch, tableau, batch, outside_columns(tableau, rows), rows)
 
-    def refit(self, folds: Indices, shrink: Array) -> Traced:
-        """By the active set. The folds are all members of the patch, or none is."""
-        batch, span = self._batch(folds, shrink), self.span._replace(free=np.arange(len(self.span.free)))
+    @cached_property
+    def _watched(self) -> int:
+        """How many of the points nearest to a kink the paths meet, to judge by those of some free points."""
+        free, count = self.span.free, len(self.points)
+        if len(free) < LONG_PATHS:
+            return count
+        probes = free[:: len(free) // PROBES]
+        moved = self._traced(probes, np.zeros(len(probes)), count).a != self.patch.fit.a
+        farthest = np.flatnonzero(moved.any(axis=0)).max(initial=len(free))
+        return min(STRIP * (int(farthest + SPARE * (farthest - len(free))) // STRIP + 1), count)
+
+    def follow(self, folds: Indices, shrink: Array) -> Traced:
+        """By the tableau. The folds are all members of the patch, or none is."""
+        count = len(self.points)
+        watched = self._watched if len(folds) > MANY_FOLDS else count
+        out = self._traced(folds, shrink, watched)
+        if watched < count and len(strayed := np.flatnonzero(~(out.errors <= TOLERANCE))):
+            for field, again in zip(out, self._traced(folds[strayed], shrink[strayed], count), strict=True):
+                field[strayed] = again
+        return out
+
+    def refit(self, folds: Indices, shrink: Array, guesses: Array | None = None) -> Traced:
+        """The same by the active set."""
+        count, span = len(self.points), self.span._replace(free=np.arange(len(self.span.free)))
+        batch = self._batch(folds, shrink, count)
+        guesses = np.empty((0, count)) if guesses is None else guesses
         own_rows = self._rows if batch.members else self.fitter.rows(folds, self.points)
-        return refit(self.patch, self._rows, span, batch, own_rows)
+        return refit(self.patch, self._rows, span, batch, own_rows, guesses)
+
+    def polish(self, folds: Indices, shrink: Array) -> Traced:
+        """The same from where the paths end, which is often right though the tableau cannot show it."""
+        return self.refit(folds, shrink, self._traced(folds, shrink, len(self.points)).a)

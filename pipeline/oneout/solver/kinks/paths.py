@@ -6,23 +6,24 @@ Nothing here is trusted: the coefficients that come out are multiplied by G and 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oneout.arrays import Array, Indices, Mask
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import compiled, fused, inner, scalar
+from oneout.solver.compiled import compiled, inner, scalar
 from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
 from oneout.solver.kinks.polyline import Polylines, kink, plateau, scale_box
 from oneout.solver.kinks.tableau import Tableau
-from oneout.solver.vectors import add_rows, add_scaled, assign, dot
+from oneout.solver.vectors import add_scaled, assign, dot
 
 BREAKPOINTS = 320  # a path costs their square, and beyond this a refit is cheaper
-TOGETHER = 4  # sweeps that pass over a column at once
 STRIP = 32  # points that are tested at once for a breakpoint, in a loop that vectorises
+
+Four = tuple[Any, Any, Any, Any]
 
 
 class Paths(NamedTuple):
@@ -58,33 +59,43 @@ def _sweep(column: Array, own: bool, pivot_column: Array, j: int, sign: float) -
         column[j] = sign * ratio
 
 
-@fused
-def _swept_column(first: Array, j: int, pivots: Array, points: Indices, signs: Array, room: Array) -> None:
+@scalar
+def _swept_entries(entries: Four, at: Four, own: int, pivot_column: Array, sign: float) -> tuple[float, Four]:
+    """The ratio of a sweep on `at[own]`, and what it makes of a column's entries at these four points."""
+    j = at[own]
+    ratio = entries[own] * (1 / pivot_column[j])
+    return ratio, (
+        sign * ratio if at[0] == j else entries[0] - ratio * pivot_column[at[0]],
+        sign * ratio if at[1] == j else entries[1] - ratio * pivot_column[at[1]],
+        sign * ratio if at[2] == j else entries[2] - ratio * pivot_column[at[2]],
+        sign * ratio if at[3] == j else entries[3] - ratio * pivot_column[at[3]],
+    )
+
+
+@inner
+def _swept_column(first: Array, j: int, pivots: Array, points: Indices, signs: Array) -> None:
     """Put column j after all these sweeps into the next row of `pivots`, from the `first` that it was.
 
     Four sweeps go over the column at once. They meet only at their own points, which are worked out first.
     """
-    first, pivots, points, signs, room = borrowed((first, pivots, points, signs, room))
-    column, entries, scales, start = pivots[len(points)], room[0], room[1], len(points)
+    first, pivots, points, signs = borrowed((first, pivots, points, signs))
+    column, start = pivots[len(points)], len(points)
     while start and points[start - 1] != j:
         start -= 1
     assign(column, pivots[start - 1] if start else first)
-    if start:
-        _sweep(column, True, pivots[start - 1], j, signs[start - 1])
-    for t in range(start, len(points), TOGETHER):
-        size = min(TOGETHER, len(points) - t)
-        for u in range(size):
-            entries[u] = column[points[t + u]]
-        for u in range(size):
-            i = points[t + u]
-            ratio = entries[u] / pivots[t + u, i]
-            for v in range(size):
-                other = points[t + v]
-                entries[v] = signs[t + u] * ratio if other == i else entries[v] - ratio * pivots[t + u, other]
-            scales[u] = -ratio
-        add_rows(column, scales[:size], pivots[t : t + size])
-        for u in range(size):
-            column[points[t + u]] = entries[u]
+    fours = start + (len(points) - start) % 4
+    for t in range(max(start - 1, 0), fours):
+        _sweep(column, t < start, pivots[t], points[t], signs[t])
+    for t in range(fours, len(points), 4):
+        at = np.uintp(points[t]), np.uintp(points[t + 1]), np.uintp(points[t + 2]), np.uintp(points[t + 3])
+        entries = column[at[0]], column[at[1]], column[at[2]], column[at[3]]
+        a, entries = _swept_entries(entries, at, 0, pivots[t], signs[t])
+        b, entries = _swept_entries(entries, at, 1, pivots[t + 1], signs[t + 1])
+        c, entries = _swept_entries(entries, at, 2, pivots[t + 2], signs[t + 2])
+        d, entries = _swept_entries(entries, at, 3, pivots[t + 3], signs[t + 3])
+        for i in range(len(column)):
+            column[i] -= a * pivots[t, i] + b * pivots[t + 1, i] + c * pivots[t + 2, i] + d * pivots[t + 3, i]
+        column[at[0]], column[at[1]], column[at[2]], column[at[3]] = entries
 
 
 @inner
@@ -132,6 +143,7 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
     """Fill a (b, m) and the paths, for each fold of the batch. A path that gets stuck stops where it is.
 
     columns: (·, m), the column of M for each of `batch.row`
+    Only the first `batch.watched` points are followed. They include all free ones.
     """
     fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))
     lines, count, was_free = fit.lines, len(fit.a), tableau.is_free
@@ -141,11 +153,17 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
             lines, i, fit.a[i], fit.p[i], fit.rounding[i], was_free[i]
         )
     x, lower, upper = np.empty(count), first_lower.copy(), first_upper.copy()
-    pivots = np.empty((BREAKPOINTS, count))  # the column of each sweep, as it was just before
-    points, signs, room = np.empty(BREAKPOINTS, np.intp), np.empty(BREAKPOINTS), np.empty((2, TOGETHER))
+    pivots = np.empty((BREAKPOINTS, batch.watched))  # the column of each sweep, as it was just before
+    points, signs = np.empty(BREAKPOINTS, np.intp), np.empty(BREAKPOINTS)
     for fold, row in enumerate(batch.row):
-        b, free, rate, lebesgue = a[fold], paths.free[fold], paths.rates[fold], paths.lebesgue[fold]
+        b, free, rate, lebesgue = (
+            a[fold],
+            paths.free[fold],
+            paths.rates[fold, : batch.watched],
+            paths.lebesgue[fold],
+        )
         assign(lebesgue, tableau.lebesgue)
+        lebesgue[batch.watched :] = math.inf
         assign(x, first_x)
         assign(b, fit.a)
         assign(rate, columns[row])
@@ -160,13 +178,13 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
             if k >= 0 and free[k]:  # it leaves its kink before it moves
                 j, rising = k, False
             else:
-                length, j = _first_breakpoint(x, lower, upper, rate, left)
-                add_scaled(x, length, rate)
+                length, j = _first_breakpoint(x[: len(rate)], lower, upper, rate, left)
+                add_scaled(x[: len(rate)], length, rate)
                 if j < 0:
                     break
                 rising, left = rate[j] * left > 0, left - length
             column, sign = pivots[sweeps], -1.0 if free[j] else 1.0
-            _swept_column(tableau.swept[j], j, pivots, points[:sweeps], signs, room)
+            _swept_column(tableau.swept[j], j, pivots, points[:sweeps], signs)
             if not sign * column[j] > 0:
                 break
             points[sweeps], signs[sweeps], sweeps = j, sign, sweeps + 1

@@ -1,4 +1,4 @@
-"""Folds by the active set, each from the full fit. Slower than the tableau, but backward stable."""
+"""Folds by the active set, from the full fit or a guess. Slower than the tableau, but backward stable."""
 
 import math
 from typing import NamedTuple
@@ -8,11 +8,11 @@ import numpy as np
 from oneout.arrays import Array
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks import bounds, own_row
-from oneout.solver.kinks.active_set import Iterate, Subproblem, optimise
+from oneout.solver.kinks.active_set import UNRESOLVED, Iterate, Subproblem, optimise
 from oneout.solver.kinks.bounds import Candidate
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
-from oneout.solver.kinks.polyline import Polylines, scale_box
-from oneout.solver.kinks.span import FreeSpan, backward, copy, project, remove
+from oneout.solver.kinks.polyline import Polylines, kink, scale_box
+from oneout.solver.kinks.span import FreeSpan, append, backward, copy, project, remove
 from oneout.solver.precision import ROUNDING
 from oneout.solver.vectors import add_scaled, assign, dot
 
@@ -54,12 +54,36 @@ def _sharpest(
     return error, way.bound.distance
 
 
+@inner
+def _begin_at(guess: Array, problem: Subproblem, a: Array, move: Array, span: FreeSpan, size: int) -> int:
+    """Set a to the guess, and make free the independent points that have room there. Returns their number."""
+    lines, rows = problem.lines, problem.rows
+    joins, column, rest = np.empty(len(a), np.bool_), np.empty(len(span.free)), np.empty(len(move))
+    for i in range(len(a)):
+        if guess[i] != a[i] and lines.low[i] <= guess[i] <= lines.high[i]:
+            add_scaled(move, guess[i] - a[i], rows[i])
+            a[i] = guess[i]
+        _, least, most = kink(lines, i, a[i], True)
+        joins[i] = least < a[i] < most
+    for place in range(size - 1, -1, -1):
+        i = span.free[place]
+        size, joins[i] = size if joins[i] else remove(span, size, place), False
+    for i in range(len(a)):
+        if joins[i] and size < len(span.free):
+            remainder = project(span, size, rows[i], problem.diagonal[i], column, rest)
+            if remainder > UNRESOLVED ** (2 if len(move) else 1) * problem.diagonal[i]:
+                size = append(span, size, i, column, rest, remainder)
+    return size
+
+
 @compiled
-def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Array) -> Traced:
+def refit(
+    patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Array, guesses: Array
+) -> Traced:
     """Solve each fold of the batch on the patch, and certify it by Lemmas 7.1 to 7.4.
 
     rows: Φ (m, r), or without features G (m, m);  own_rows: the same for each of `batch.row`
-    start: the full fit's free points
+    start: the full fit's free points;  guesses: coefficients to begin at, (b, m); or (0, m)
     """
     fit, screen, truncation = patch.fit, patch.screen, patch.precision - ROUNDING
     root, count, rank = fit.root, len(fit.a), start.basis.shape[1]
@@ -80,6 +104,8 @@ def refit(patch: Patch, rows: Array, start: FreeSpan, batch: Batch, own_rows: Ar
                 size = remove(span, size, k)
         for j in range(rank):
             move[j] = own_change * row[j]
+        if len(guesses):
+            size = _begin_at(guesses[fold], problem, a, move, span, size)
         for i in range(0 if rank else count):
             problem.p[i] = fit.p[i] + outside * row[i]
             problem.rounding[i] = fit.rounding[i] + ROUNDING * abs(outside * row[i])

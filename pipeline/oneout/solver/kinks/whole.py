@@ -87,7 +87,7 @@ def fold_whole(
         for fold, k in enumerate(points):
             shrink[fold] = 1 - 1 / counts[k]
         own = _take(full.root, points), _take(full.p, points), _take(full.rounding, points)
-        batch = Batch(len(points) > 0, points, shrink, outside, own[0], own[1], own[2])
+        batch = Batch(len(points) > 0, count, points, shrink, outside, own[0], own[1], own[2])
         out = trace(patch, tableau, batch, tableau.swept, matrix)
         for fold, k in enumerate(points):
             predictions[k], errors[k] = out.predictions[fold], out.errors[fold]

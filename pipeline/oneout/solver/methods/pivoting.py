@@ -2,7 +2,8 @@
 
 It works on groups of identical points, and a fold lowers one group's count by 1. Each fold goes from the
 quickest way to the surest until one certifies it: no work, if tied points take over its load; the tableau;
-a refit; a fit of its own, with sums in twice the precision. A large sample is worked on in patches.
+a refit from where its path ends; one from the full fit; a fit of its own, with sums in twice the precision.
+A large sample is worked on in patches.
 """
 
 import math
@@ -176,6 +177,8 @@ class Pivoting(Method):
             return None
 
     def _is_one_patch(self, solved: Solved) -> bool:
+        if self.fitter.rank >= MANY_FEATURES:  # its paths gain from the order of a patch
+            return False
         return self.fitter.whole and next(self._sizes(solved)) == len(self.groups.y)
 
     def _trace_all(self, solved: Solved, last: int) -> tuple[Array, Array, Array | None]:
@@ -245,6 +248,8 @@ class Pivoting(Method):
 
         def work(folds: Indices) -> Indices:
             folds = ledger.record(first, first.follow, folds) if first else folds
+            if len(folds) and (follows or traced):
+                folds = ledger.record(second(), second().polish, folds)
             return ledger.record(second(), second().refit, folds) if len(folds) else folds
 
         return work

@@ -24,7 +24,8 @@ class QuickChord(Chord):
 
     @property
     def strengths(self) -> tuple[float, ...]:
-        return () if descends(self.training) else super().strengths
+        """A descent is quicker than a bracket while the features stay in the cache."""
+        return () if descends(self.training) and self.training.design.n <= FEW else super().strengths
 
 
 class NearKinkChord(Chord):
