@@ -19,7 +19,7 @@ from oneout.solver.methods import chord, newton
 from oneout.solver.methods.precise.hessian import add_outer
 from oneout.solver.methods.refit import Refit
 from oneout.solver.training import Training
-from solver.samples import draw, fitted, name_of
+from solver.samples import draw, fitted, name_of, refit
 
 SQUARED = make_loss("squared")
 REFUSED = json.loads((Path(__file__).parent / "refused_squares.json").read_text())
@@ -150,3 +150,16 @@ def test_one_point_is_added_to_a_factor_or_taken_out(share):
     assert add_outer(lower, weight, row) == (share > -1)
     expected = np.linalg.cholesky(matrix + (share > -1) * weight * np.outer(row, row))
     np.testing.assert_allclose(lower, expected, rtol=1e-8, atol=1e-9)
+
+
+@pytest.mark.parametrize(("name", "loss"), [("cube 1", "modified_huber"), ("spline 3", "exponential")])
+def test_folds_that_only_an_allowance_keeps_open_need_no_fits_of_their_own(name, loss, monkeypatch):
+    problem, loss = SWEEP["problem_of"](name), SWEEP["LOSSES"][loss]
+    sample = problem.sample(512, Streams.of(SWEEP["SEED"], 512, 0))
+    gram, y = problem.full_kernel(sample.x, sample.x), sample.y[loss.task]
+    with monkeypatch.context() as patch:
+        patch.delattr("oneout.solver.methods.precise.method.refine_folds")
+        patch.setattr(chord.Chord, "fold", None)
+        fit = fitted(Design.from_kernel(problem.full_kernel, sample.x), y, loss, 1000.0)
+    for k in (0, 200):
+        assert refit(gram, y, loss, 1000.0, k)[k] == pytest.approx(fit.loo_predictions[k], abs=2e-6)

@@ -13,6 +13,7 @@ from oneout.solver.curve import curve_of
 from oneout.solver.kinks import bounds
 from oneout.solver.kinks.ellipsoid import Ellipsoid
 from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.kinks.smoothing import smoothed_fit
 from oneout.solver.kinks.ties import Ties, levers_of
 from oneout.solver.methods.pivoting import Pivoting
 from oneout.solver.training import Training
@@ -123,6 +124,25 @@ def test_folds_whose_load_the_tied_points_take_over():
     loose = first._replace(bound=bounds.bound_of(0.0, 1e-2))  # so that the curvatures are moderate
     errors = Ellipsoid(loose, method.fitter.gram).fold_errors(folds, np.zeros(3))
     assert_sharp([exact.miss(first.fit.a, first.fit.p[k], k) for k in folds], errors)
+
+
+def test_the_share_of_room_that_a_fold_uses_is_taken_from_its_own_row():
+    """Lemma 7.6. The fit is the constant 1, and the positive points tie."""
+    features = np.vander(np.random.default_rng(0).uniform(-1, 1, 90), 6)
+    y = np.where(np.arange(90) % 4, 1.0, -1.0)
+    method = pivoting(kernels.Linear(), features, y, HINGE, 10.0)
+    tied = method._ties.solve(smoothed_fit(method.fitter.gram, method.fitter.lines, 0))
+    ellipsoid, (lines, _, a, p, _) = Ellipsoid(tied, method.fitter.gram), tied.fit
+    errors = ellipsoid.fold_errors(np.arange(90), np.zeros(90))
+    absorbed, h = np.flatnonzero(errors < np.inf), ellipsoid.curvature
+    response = features @ np.linalg.solve(np.eye(6) + features.T * h @ features, features.T)
+    for k in absorbed:
+        change = np.delete(a[k] * h * response[k] / (1 - h[k] * response[k, k]), k)
+        assert np.all(np.abs(change) <= np.delete(lines.room(a), k))
+    exact = ExactKinks(y, HINGE, 10.0, None, features)
+    assert all(exact.miss(method.first.fit.a, p[k], k) <= errors[k] <= 1e-6 for k in absorbed[::30])
+    ellipsoid.factor = None  # which leaves Cauchy–Schwarz
+    assert np.isfinite(ellipsoid.fold_errors(np.arange(90), np.zeros(90))).sum() < len(absorbed) < 90
 
 
 def test_the_levers_of_a_rough_kernel():

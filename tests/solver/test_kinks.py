@@ -71,6 +71,48 @@ def test_features_in_their_own_units(loss):
     checked(kernels.Linear(), x, y, loss, 1000.0)
 
 
+def wide(loss, n=300):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 48))
+    truth = x.sum(axis=1) / 7
+    return kernels.Linear(), x, labels(rng, truth) if loss is HINGE else truth + rng.normal(size=n) / 2
+
+
+@each_loss
+def test_long_paths_on_many_features(loss, monkeypatch):
+    """The fit comes from rounded kinks, and the paths alone certify every fold."""
+    monkeypatch.delattr(fitting.Fitter, "from_scratch")
+    monkeypatch.delattr(PatchSolver, "refit")
+    checked(*wide(loss), loss, 3.0, 2)
+
+
+@each_loss
+def test_a_path_that_strays_beyond_the_watched_points_is_followed_again(loss):
+    kernel, x, y = wide(loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
+    patch, folds = PatchSolver(method.fitter, method.first, len(y)), np.flatnonzero(method.first.fit.a)
+    assert patch._watched < len(y)
+    right, patch._watched = patch.refit(folds, 0.0 * folds), 60
+    blind, out = patch._traced(folds, 0.0 * folds, 60), patch.follow(folds, 0.0 * folds)
+    assert np.abs(blind.predictions - right.predictions).max() > 1e-3 and out.errors.max() <= 1e-6
+    for paths in (blind, out):
+        assert np.all(np.abs(paths.predictions - right.predictions) <= paths.errors + right.errors)
+
+
+@each_loss
+@pytest.mark.parametrize("problem", ["heavy tails", "rough spline"])
+def test_a_refit_gives_the_same_from_any_guess(loss, problem):
+    kernel, x, y = draw(problem, 80, loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
+    patch, folds = PatchSolver(method.fitter, method.first, len(y)), np.flatnonzero(method.first.fit.a)
+    guesses = np.random.default_rng(0).uniform(-4, 4, (len(folds), len(y)))  # some are outside their boxes
+    guesses[:, ::7] = np.nan
+    right = patch.refit(folds, 0.0 * folds)
+    for out in (patch.refit(folds, 0.0 * folds, guesses), patch.polish(folds, 0.0 * folds)):
+        assert out.errors.max() <= 1e-6
+        assert np.all(np.abs(out.predictions - right.predictions) <= out.errors + right.errors)
+
+
 @pytest.mark.parametrize(("smoothness", "weight", "seed"), [(3, 100.0, 0), (3, 1000.0, 1), (2, 100.0, 2)])
 def test_hinge_on_smooth_splines_at_large_weights(smoothness, weight, seed):
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """Exponents just over 1 on smooth kernels, where the chord method guides the precise one."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -10,6 +11,7 @@ from oneout.solver.curve import curve_of
 from oneout.solver.methods import refit as refit_method
 from oneout.solver.methods.chord import Chord
 from oneout.solver.methods.precise.guide import Guide
+from oneout.solver.methods.precise.hessian import Hessian, refresh, solve_with
 from oneout.solver.methods.precise.method import OnPoints
 from oneout.solver.training import Training
 from solver.samples import assert_matches_refits, fitted, refit
@@ -84,3 +86,36 @@ def test_a_push_goes_on_only_if_it_certifies_a_probe(allowed, pushed, monkeypatc
     monkeypatch.setattr(method, "attempt", lambda *given: counts.append(len(given[0])) or attempt(*given))
     errors = method.bracket(points, True, trials, allowed)
     assert sum(counts) == pushed and (errors.max() <= allowed) == (allowed == 1e-6)
+
+
+@numba.njit
+def _solved(space, curvature, hessian, x):
+    refresh(space, curvature, hessian)
+    solve_with(space, hessian, x)
+
+
+def test_a_fold_factorises_only_what_differs_from_the_shared_curvature():
+    """Curvatures rise, fall and vanish, on points that share one and on points that are too stiff to."""
+    gram, y = sample_of("spline 1", 32, HINGE)
+    space, rng = method_of(OnPoints, gram, y, HINGE, 1.0).space, np.random.default_rng(0)
+    full = np.tile([0.0, 3.0, 100.0, 1e7], 8)
+    hessian = Hessian.flat(space)._replace(curvature=full).for_folds(space)
+    own = Hessian(hessian.lower, hessian.curvature.copy(), hessian.shared, hessian.response)
+    curvature, right = full * np.repeat([0, 0.2, 50, 1, 1, 1, 1, 1], 4), rng.normal(size=32)
+    _solved(space, curvature, own, x := right.copy())
+    assert np.count_nonzero(own.curvature != own.shared) == 3 * 2 + 7
+    np.testing.assert_allclose(x, np.linalg.solve(np.eye(32) + curvature[:, None] * gram, right), atol=1e-10)
+
+
+@pytest.mark.parametrize(("drop", "pushed"), [(True, 2 * 256), (False, 2 * refit_method.PROBES)])
+def test_before_a_quick_method_a_full_fit_needs_all_its_probes(drop, pushed, monkeypatch):
+    method, points = method_of(Chord, *sample_of("spline 1", 256, ABSOLUTE), ABSOLUTE, 1.0), np.arange(256)
+    method.most_refits = 0
+    trials = method.attempt(points, drop, np.zeros(256))._replace(
+        errors=np.ones(256), gaps=np.full(256, 1e-14)
+    )
+    trials.predictions[0] += 1  # no bracket can certify that
+    counts, attempt = [], method.attempt
+    monkeypatch.setattr(method, "attempt", lambda *given: counts.append(len(given[0])) or attempt(*given))
+    assert method.bracket(points, drop, trials, 1e-6)[0] > 0.99
+    assert sum(counts) == pushed + 2 * 2  # its two further strengths

@@ -168,9 +168,16 @@ class Pivoting(Method):
         return Folds(predictions[chosen], errors[chosen], last_alpha)
 
     def _refitted(self, k: int) -> Array | None:
-        """The coefficients of fold k, fitted from scratch and certified at every point as a full fit is."""
+        """The coefficients of fold k, certified at every point as a full fit is."""
+        fitter, solved = self.fitter.without(k, 1 - 1 / self.groups.counts[k]), self.certified.solved
+        if (
+            len(fitter.gram) <= WHOLE and not fitter.rank
+        ):  # a start from the full fit is far quicker than from scratch
+            near = fitter.refined(solved)
+            if near.errors().max() <= TOLERANCE:
+                return near.fit.a
         fold = type(self)(self.training, self.weight)
-        fold.fitter = self.fitter.without(k, 1 - 1 / self.groups.counts[k])
+        fold.fitter = fitter
         try:
             return fold.certified.solved.fit.a
         except NotCertified:

@@ -11,9 +11,9 @@ FEWEST_TO_GUIDE = 48  # with a smaller Hessian, its own steps are as cheap as th
 # A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
 WORK = 0.3
 PASSES = 1500  # what it spends on each point besides the Hessian
-ON_POINTS = 8.0  # On a matrix of high rank it costs ON_POINTS·m², for its products with that matrix.
-DESCENT = 0.25  # A descent pays from a work of DESCENT·m·rank on, since such a block needs many rounds too,
-STEEP = 16  # and near a kink from this many times as much.
+ON_POINTS = 8.0  # on a matrix of high rank it is ON_POINTS·m², for the products with that matrix
+DESCENT = 0.25  # a descent pays from DESCENT·m·rank on, since such a block needs many rounds too,
+STEEP = 1000  # and near a kink from STEEP·m, since projecting on the curves is most of its time
 
 
 def is_cheap(training: Training) -> bool:
@@ -44,7 +44,7 @@ def fold_work(training: Training) -> float:
     """The work on a block of the chord method that costs as much as a precise fold."""
     gram = training.groups.gram.entrywise
     if descends(training):
-        return DESCENT * len(gram) * training.design.feature_count * (STEEP if training.curve.steep else 1)
+        return len(gram) * (STEEP if training.curve.steep else DESCENT * training.design.feature_count)
     if is_near_kink(training):
         return ON_POINTS * len(gram) ** 2
     rank = len(gram) if (features := gram.as_features()) is None else features.shape[1]
