@@ -169,19 +169,15 @@ class Pivoting(Method):
 
     def _refitted(self, k: int) -> Array | None:
         """The coefficients of fold k, certified at every point as a full fit is."""
-        fitter, solved = self.fitter.without(k, 1 - 1 / self.groups.counts[k]), self.certified.solved
-        if (
-            len(fitter.gram) <= WHOLE and not fitter.rank
-        ):  # a start from the full fit is far quicker than from scratch
-            near = fitter.refined(solved)
-            if near.errors().max() <= TOLERANCE:
-                return near.fit.a
-        fold = type(self)(self.training, self.weight)
-        fold.fitter = fitter
-        try:
-            return fold.certified.solved.fit.a
-        except NotCertified:
-            return None
+        fitter = self.fitter.without(k, 1 - 1 / self.groups.counts[k])
+        for from_full_fit in (True, False) if len(fitter.gram) <= WHOLE and not fitter.rank else (False,):
+            fold = type(self)(self.training, self.weight)
+            fold.fitter = fitter
+            if from_full_fit:
+                fold.first = fitter.refined(self.certified.solved)
+            with suppress(NotCertified):
+                return fold.certified.solved.fit.a
+        return None
 
     def _is_one_patch(self, solved: Solved) -> bool:
         if self.fitter.rank >= MANY_FEATURES:  # its paths gain from the order of a patch
