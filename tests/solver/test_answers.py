@@ -163,3 +163,13 @@ def test_folds_that_only_an_allowance_keeps_open_need_no_fits_of_their_own(name,
         fit = fitted(Design.from_kernel(problem.full_kernel, sample.x), y, loss, 1000.0)
     for k in (0, 200):
         assert refit(gram, y, loss, 1000.0, k)[k] == pytest.approx(fit.loo_predictions[k], abs=2e-6)
+
+
+@pytest.mark.parametrize("loss", [make_loss("exponential"), make_loss("hinge", 2)], ids=name_of)
+def test_the_last_fold_does_not_keep_the_drift_of_its_first_try(loss):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(150, 2))
+        y, gram = np.sign(x[:, 0] + rng.normal(size=150)), x @ x.T / 2
+        fit, right = fitted(Design.from_gram(gram), y, loss, 1e5), refit(gram, y, loss, 1e5, 149)
+        assert np.abs(gram @ fit.last_fold_alpha - right).max() <= 1e-6 * max(1, np.abs(right).max())

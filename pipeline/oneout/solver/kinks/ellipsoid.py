@@ -9,6 +9,7 @@ from oneout.solver.grams.base import Gram
 from oneout.solver.kinks import bounds
 from oneout.solver.kinks.fitting import Solved
 from oneout.solver.linalg import panels
+from oneout.solver.precision import UNDERFLOW
 
 STIFFEST = 1e11  # Σ curvature·K(x, x). The response's diagonal then keeps about four digits,
 ALLOWANCE = 1.1  # and this factor on it covers the rest.
@@ -65,7 +66,7 @@ class Ellipsoid:
 
     def _own_levers(self, folds: Indices, factor: Array) -> Array:
         """For each fold k, the largest h_i·|S_ik|/(m_i·√S_kk) over i ≠ k, where S = factor·factorᵀ."""
-        units, out = factor / np.sqrt(self.response)[:, None], np.empty(len(folds))
+        units, out = factor / np.sqrt(self.response + UNDERFLOW)[:, None], np.empty(len(folds))
         for part in panels(len(folds), len(self.points)):
             cosines = np.minimum(np.abs(units[folds[part]] @ units[self.points].T) + (ALLOWANCE - 1), 1)
             out[part] = (cosines * self.levers * (folds[part, None] != self.points)).max(axis=1, initial=0)

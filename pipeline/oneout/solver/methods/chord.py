@@ -143,22 +143,23 @@ class Chord(Refit):
     def attempt(self, points: Indices, drop: bool, push: Array) -> Trials:
         if (linear := self._linearised) is None:
             return super().attempt(points, drop, push)
-        verified = linear.doubtful or not drop or bool(np.count_nonzero(push))
-        notes, last = self._iterated(linear, points, drop, push, verified)
-        if not verified and not notes["error"].max() <= TOLERANCE:
+        plain = drop and not np.count_nonzero(push)
+        verified = linear.doubtful or not plain
+        notes, last = self._iterated(linear, points, drop, push, verified, self.last if plain else -1)
+        if not verified and np.count_nonzero(notes["error"] > TOLERANCE):
             # If a fold has converged, only the allowance for drift keeps it open. Verifying needs none.
             allowed = settled_tolerance(notes["prediction"], notes["error"])
             again = np.flatnonzero((notes["error"] > allowed) & (notes["best"] <= notes["aim"]))
             if len(again):
-                notes[again] = self._iterated(linear, points[again], True, push[again], True)[0]
+                notes[again], own = self._iterated(linear, points[again], True, push[again], True, self.last)
+                last = own if self.last in points[again] else last
         return Trials(notes["prediction"], notes["error"], notes["gap"], last)
 
     def _iterated(
-        self, linear: Linearised, points: Indices, drop: bool, push: Array, verified: bool
+        self, linear: Linearised, points: Indices, drop: bool, push: Array, verified: bool, wanted: int
     ) -> tuple[NDArray[np.void], Array | None]:
-        """The notes of these folds, and the coefficients of the last fold if it is among them and solved."""
-        plain, last = drop and not np.count_nonzero(push), None
-        own = listed.index(self.last) if plain and self.last in (listed := points.tolist()) else -1
+        """The notes of these folds, and the coefficients of the one `wanted` if it is here and solved."""
+        own, last = listed.index(wanted) if wanted in (listed := points.tolist()) else -1, None
         notes = self._notes(points, drop, push, verified)
         for part in linear.panels(len(points)):
             panel = self._run(linear, notes[part], verified)
@@ -216,6 +217,8 @@ class Chord(Refit):
                 self.form, linear.anchor, entries, panel, verified, active, requests, moves, bench
             )
             if not going:
+                if products == ROUNDS:  # none of them may pass for converged
+                    panel.notes["best"][active] = math.inf
                 break
             active, moves = active[:going], np.ascontiguousarray(linear.response.times(requests[:going]))
 

@@ -251,7 +251,7 @@ class Pivoting(Method):
 
         def work(folds: Indices) -> Indices:
             folds = ledger.record(first, first.follow, folds) if first else folds
-            if len(folds) and (follows or traced):
+            if len(folds) and size <= WHOLE:  # a larger second tableau would add to the peak of memory
                 folds = ledger.record(second(), second().polish, folds)
             return ledger.record(second(), second().refit, folds) if len(folds) else folds
 
