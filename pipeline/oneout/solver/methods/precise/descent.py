@@ -77,7 +77,7 @@ class Descent:
             _smoothed(form, w, space.y, p, a, c, np.empty(len(w)), b, h)
             self.lower = cholesky((space.transposed * h) @ space.features + np.eye(len(space.transposed)))
             whitened = solve_triangular(self.lower, space.transposed, lower=True, check_finite=False)
-            self.frame = Frame(*map(np.ascontiguousarray, (whitened.T, whitened)), space.y, w, p, a, h, c)
+            self.frame = Frame(np.ascontiguousarray(whitened.T), whitened.copy(), space.y, w, p, a, h, c)
             left = (c * h * (1 - h * np.square(whitened).sum(axis=0))).max() if steep else 0.0
             if left <= 2 * LEFT:
                 break
