@@ -51,7 +51,7 @@ class Frame(NamedTuple):
     compliance: Array  # of the proximal term; empty if there is none
 
 
-class Fold(NamedTuple):
+class Walk(NamedTuple):
     """The fold in hand. Its inverse Hessian is I + Σ gain·row·rowᵀ, over the mends made so far."""
 
     w: Array  # (m,), as the next seven
@@ -105,12 +105,12 @@ def _smoothed(
 
 
 @fused
-def _ask(form: Form, frame: Frame, fold: Fold, p: Array) -> None:
+def _ask(form: Form, frame: Frame, fold: Walk, p: Array) -> None:
     _smoothed(form, fold.w, frame.y, p, fold.a, frame.compliance, fold.scratch[: len(p)], fold.b, fold.h)
 
 
 @fused
-def _solve(fold: Fold, mends: int, x: Array, out: Array) -> None:
+def _solve(fold: Walk, mends: int, x: Array, out: Array) -> None:
     """out = Hessian⁻¹·x"""
     rows, scales = fold.rows[:mends], fold.scratch
     multiply(rows, x, scales)
@@ -121,7 +121,7 @@ def _solve(fold: Fold, mends: int, x: Array, out: Array) -> None:
 
 
 @fused
-def _mend(frame: Frame, fold: Fold, mends: int, bend: float) -> int:
+def _mend(frame: Frame, fold: Walk, mends: int, bend: float) -> int:
     """By Sherman and Morrison's formula, after a move with this second derivative. Returns the new count."""
     h, held = fold.h, fold.held
     for i in range(len(h)):
@@ -143,7 +143,7 @@ def _weighted_square(weights: Array, x: Array) -> float:
 
 
 @fused
-def _search(form: Form, frame: Frame, fold: Fold, square: float, decrement: float) -> tuple[float, float]:
+def _search(form: Form, frame: Frame, fold: Walk, square: float, decrement: float) -> tuple[float, float]:
     """Go along the move, whose squared norm in H is given. Returns the length, and the second derivative."""
     p, move, trial = fold.p, fold.move, fold.trial
     fixed, bend = dot(fold.b, move) - decrement, square + _weighted_square(fold.h, move)
@@ -162,7 +162,7 @@ def _search(form: Form, frame: Frame, fold: Fold, square: float, decrement: floa
 
 
 @inner
-def _converge(form: Form, frame: Frame, fold: Fold, u: Array, aim: float) -> None:
+def _converge(form: Form, frame: Frame, fold: Walk, u: Array, aim: float) -> None:
     """From the full fit and u = 0. The first `move` marks the point whose weight has changed."""
     frame, fold, u = borrowed((frame, fold, u))
     _, p, a, b, _, held, move, trial, _, _, _ = fold
@@ -204,7 +204,7 @@ def _descend(
     coefficients, shifts = np.empty((len(groups), count)), np.zeros((len(groups), rank))
     most, row = MENDS * rank, np.empty((8, count))
     rows, gains, scratch = np.empty((most, rank)), np.empty(most), np.empty(max(most, count))
-    fold = Fold(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], rows, gains, scratch)
+    fold = Walk(row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], rows, gains, scratch)
     for place, k in enumerate(groups):
         for i in range(count):
             fold.w[i], fold.p[i], fold.a[i] = frame.w[i], frame.p[i], frame.a[i]
