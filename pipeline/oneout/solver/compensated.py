@@ -47,10 +47,10 @@ def product(matrix: Array, high: Array, low: Array) -> tuple[Array, Array]:
         for lane in range(LANES):
             sums[lane] = rests[lane] = 0.0
         for start in range(0, whole, LANES):
-            entries, highs, lows = row[start:], high[start:], low[start:]
             for lane in range(LANES):
-                rest = rests[lane] + entries[lane] * lows[lane]
-                sums[lane], rests[lane] = _add_product(sums[lane], rest, entries[lane], highs[lane])
+                at = np.uintp(start + lane)
+                rest = rests[lane] + row[at] * low[at]
+                sums[lane], rests[lane] = _add_product(sums[lane], rest, row[at], high[at])
         total = rest = 0.0
         for lane in range(LANES):
             total, rest = _add_product(total, rest + rests[lane], sums[lane], 1.0)

@@ -35,7 +35,8 @@ PANEL_ENTRIES = 1 << 18  # folds × groups in a panel, whose states then take 10
 PANEL_FOLDS = 64  # unless that would be too few rows for a fast product
 STORED_ENTRIES = 1 << 25  # numbers in the rows of S that a panel may compute and keep: 256 MB
 
-CAPS = (1e10, 1e8, 1e6, 1e4)  # on W·K(x, x), to keep the Hessian within reach of float64
+# Caps on W·K(x, x) keep the Hessian within reach of float64. One far too low stalls the folds.
+CAPS = (1e10, 1e9, 1e8, 1e7, 1e6, 1e5, 1e4)
 SURELY_ACCURATE = 1e6  # below this trace of W·G, S needs no trial
 TRIAL_ERROR = 0.03  # the share of an error that a step may leave through the inaccuracy of S
 TRUSTED = 1e-8  # up to this relative error of S, results need not be verified with G

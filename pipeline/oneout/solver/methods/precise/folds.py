@@ -22,7 +22,8 @@ AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
 WARM_STEP = 1e-6  # the same, from a start that is right up to the rounding of float64
-SHRINK = 100  # from one round to the next
+SHRINK = 100  # from one round to the next,
+GENTLY = 10  # or less while a matrix's predictions move, since each point that overshoots a kink costs a step
 SHORT_STEP = 1e-13  # as a share of K(x, x). Shorter ones would amplify what a matrix's factor leaves out.
 SHORTER_STEP = 1e-15  # without a factor it goes on to this, if ties make it creep: a few ulp of the matrix
 SHORTEST_STEP = 1e-21  # and on explicit features to this
@@ -59,8 +60,8 @@ def refine(
             wanted = share * min(size, largest_y / largest_a)
             c[i] = max(wanted, floor * size)
             shrinking |= wanted >= c[i]
-        share /= SHRINK
         moved = correct(form, space, w, c, iterate, now, hessian)
+        share /= GENTLY if moved > COARSE and not len(iterate.v) else SHRINK
         if shrinking and moved > COARSE and turn < ROUNDS - 1:
             continue
         now = residuals_of(form, space, iterate)
