@@ -19,6 +19,7 @@ from oneout.solver.methods import chord, newton
 from oneout.solver.methods.precise.hessian import add_outer
 from oneout.solver.methods.refit import Refit
 from oneout.solver.training import Training
+from solver import exact_smooth
 from solver.samples import draw, fitted, name_of, refit
 
 SQUARED = make_loss("squared")
@@ -65,6 +66,29 @@ def test_a_vanishing_ridge_in_a_well_conditioned_primal(weight):
 def test_nearly_a_kink_with_ties_or_raw_units(problem, weight):
     (cell,) = SWEEP["sweep"](problem, 64, 1, ["hinge 1.01"], [weight])
     assert not cell.failed
+
+
+def drawn(name, n, loss, number=0):
+    problem = SWEEP["problem_of"](name)
+    sample = problem.sample(n, Streams.of(SWEEP["SEED"], n, number))
+    return Design.from_kernel(problem.full_kernel, sample.x), sample.y[loss.task]
+
+
+@pytest.mark.parametrize("loss", [make_loss("modified_huber"), make_loss("hinge", 2)], ids=name_of)
+def test_a_barely_separable_sample_at_a_huge_weight_has_the_hard_margin_machine(loss):
+    design, y = drawn("linear, wide", 256, loss, 1)
+    hard = fitted(design, y, make_loss("hinge"), np.inf)
+    difference = fitted(design, y, loss, 1e12).loo_predictions - hard.loo_predictions
+    assert np.abs(difference).max() <= 2e-6 * np.abs(hard.loo_predictions).max()
+
+
+def test_nearly_a_kink_in_raw_units_at_a_huge_weight():
+    loss = make_loss("epsilon_insensitive", 1.2)
+    design, y = drawn("cancer, raw", 64, loss)
+    fit = fitted(design, y, loss, 1e8)
+    gram = exact_smooth.gram_of(design.features[design.site])
+    (value,) = exact_smooth.held_out(gram, y, loss, 1e8, fit.last_fold_alpha, [63])
+    assert abs(value - fit.loo_predictions[63]) <= fit.certificate[63]
 
 
 def test_nearly_a_kink_on_a_gaussian_line_takes_no_fit_from_scratch_for_a_fold(monkeypatch):

@@ -1,4 +1,4 @@
-"""Precise folds on many features, which start from a descent with a mended Hessian."""
+"""Precise folds on many features, which start from a descent with a mended Hessian or from a path."""
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from solver.samples import fitted, name_of
 
 SMOOTH = [make_loss(name) for name in ("logistic", "exponential", "huber", "modified_huber")]
 SMOOTH += [make_loss("hinge", 2), make_loss("hinge", 4), make_loss("epsilon_insensitive", 3, 0.1)]
+QUADRATIC = [*SMOOTH[2:5], make_loss("epsilon_insensitive", 2, 0.3)]
 STEEP = [make_loss("hinge", 1.5), make_loss("epsilon_insensitive", 1.3)]
 
 
@@ -76,3 +77,18 @@ def test_a_wrong_descent_changes_no_result(loss, spoilt, monkeypatch):
     misled = folds_of(x, y, loss, 10.0)
     assert misled.errors.max() <= 1e-6 * max(1, np.abs(right.predictions).max())
     assert np.all(np.abs(misled.predictions - right.predictions) <= misled.errors + right.errors)
+
+
+@pytest.mark.parametrize("loss", QUADRATIC, ids=name_of)
+def test_paths_alone_match_refits_in_80_digits(loss, monkeypatch):
+    x, y = (part[:-2] for part in sample(14, 10, loss))
+    y[0] *= 1 if loss.task == "classification" else 20  # an outlier, on the linear piece of `huber`
+    with monkeypatch.context() as patch:
+        patch.setattr(costs, "FEWEST_TO_GUIDE", 0)
+        patch.delattr(method, "refine_folds")
+        patch.delattr(method, "Descent")
+        folds = folds_of(x, y, loss, 3.0)
+    for k in range(len(y)):
+        start = fitted(Design.from_kernel(Linear(), np.delete(x, k, 0)), np.delete(y, k), loss, 3.0).alpha
+        (value,) = reference.held_out(reference.gram_of(x), y, loss, 3.0, np.insert(start, k, 0), [k])
+        assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6

@@ -91,8 +91,10 @@ def correct(
         solve_with(space, hessian, step)
         np.dot(space.features if rank else space.matrix, step, move)
         decrement = dot(gradient, image)
-        first = max(first, decrement)
-        if stuck or turn == STEPS - 1 or not decrement > DECREMENT * first + _noise(space, iterate, demand):
+        # The last step is taken blindly, so it must also be small beside the weights themselves.
+        first, reach = max(first, decrement), dot(iterate.v, iterate.v) + dot(shift, shift)
+        enough = DECREMENT * (min(first, reach) if rank else first) + _noise(space, iterate, demand)
+        if stuck or turn == STEPS - 1 or not decrement > enough:
             break
         # The slope along the step is a rising function, whose zero is sought in a bracket.
         fixed, square = dot(now.imbalance, step) + dot(shift, image), dot(step, image)

@@ -1,5 +1,6 @@
 """What a precise fold costs beside the chord method, which decides who takes which folds."""
 
+from oneout.model.losses import POWER
 from oneout.solver.training import Training
 
 LOW_RANK = 128  # up to this rank a Newton step costs about as much as a pass of the chord method over a fold
@@ -7,6 +8,7 @@ CHEAP_MATRIX = 1024  # up to this size, so does a product with the whole matrix
 GUIDED_MATRIX = 2048  # beyond this size, refits on a line need no matrix, and precise folds need several
 MOST_GROUPS = 100_000  # beyond this, a fit for each fold would take hours
 FEWEST_TO_GUIDE = 48  # with a smaller Hessian, its own steps are as cheap as those of a guide
+SHORT_PATHS = 1.2  # with more nonzero coefficients for each feature, paths are long and ill-conditioned
 
 # A precise fold costs about as much as block steps of WORK·m·(rank² + PASSES), measured in members cubed.
 WORK = 0.3
@@ -33,6 +35,14 @@ def descends(training: Training) -> bool:
     """Whether precise folds start from a `Descent`."""
     design = training.design
     return design.has_few_features and design.feature_count >= FEWEST_TO_GUIDE and not training.curve.polyline
+
+
+def has_short_paths(training: Training, support: int) -> bool:
+    """Whether they start from a `Homotopy` instead, if the full fit has this many nonzero coefficients."""
+    design, form = training.design, training.curve.form
+    if form is None or (form.family, form.degree) != (POWER, 1) or training.groups.merged:
+        return False
+    return design.n <= CHEAP_MATRIX and support <= SHORT_PATHS * design.feature_count
 
 
 def is_near_kink(training: Training) -> bool:

@@ -66,9 +66,9 @@ def refine(
             continue
         now = residuals_of(form, space, iterate)
         distance = distance_of(form, space, w, iterate, now)
-        stalls = 0 if distance < progress * best or shrinking or moved > COARSE else stalls + 1
-        best = min(best, distance)
-        if kinked and stalls and floor > shortest:
+        creeps = not (distance < progress * best or shrinking)
+        stalls, best = stalls + 1 if creeps and not moved > COARSE else 0, min(best, distance)
+        if kinked and creeps and floor > shortest:
             floor, stalls = max(floor / SHRINK, shortest), 0
         if distance * root <= AIM or stalls >= PATIENCE or not moved < math.inf:
             break

@@ -1,7 +1,7 @@
 """The last resort as a method: for any built-in loss, on explicit features or on the whole matrix."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -19,6 +19,7 @@ from oneout.solver.methods.precise.costs import (
     FEWEST_TO_GUIDE,
     MOST_GROUPS,
     descends,
+    has_short_paths,
     is_cheap,
     is_near_kink,
 )
@@ -34,6 +35,7 @@ from oneout.solver.methods.precise.folds import (
 )
 from oneout.solver.methods.precise.guide import Guide
 from oneout.solver.methods.precise.hessian import Hessian
+from oneout.solver.methods.precise.homotopy import Homotopy
 from oneout.solver.methods.precise.residuals import Doubled, Space, residuals_of
 from oneout.solver.precision import EPS, TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
@@ -139,15 +141,24 @@ class Precise(Method):
         if not len(groups):
             return
         if descends(self.training):
-            w = self.weight * self.training.groups.counts
             with suppress(np.linalg.LinAlgError):
-                descent = Descent(self.form, steep, space, w, full.a, self._p)
-                for part in panels(len(groups), len(w), CACHED_PANEL):
-                    a, shifts = descent.folds(groups[part], own_weights[groups[part]], AIM / space.root.max())
+                starts = self._starts_on_features(own_weights)
+                for part in panels(len(groups), len(full.a), CACHED_PANEL):
+                    a, shifts = starts(groups[part])
                     yield groups[part], a, np.add(full.v, shifts, order="C")
         elif steep and len(self._hessian.lower) >= FEWEST_TO_GUIDE:
             for folds, a in Guide(self.training, self.weight, full.a, self._p).folds_near(groups):
                 yield folds, a, a @ space.features
+
+    def _starts_on_features(self, own_weights: Array) -> Callable[[Indices], tuple[Array, Array]]:
+        """A function from groups to their folds' coefficients and changes of weights."""
+        space, a, training = self.space, self._full.a, self.training
+        if has_short_paths(training, np.count_nonzero(a)):
+            with suppress(np.linalg.LinAlgError):
+                return Homotopy(self.form, space, self.weight, a, self._p).folds
+        w = self.weight * training.groups.counts
+        descent = Descent(self.form, training.curve.steep, space, w, a, self._p)
+        return lambda groups: descent.folds(groups, own_weights[groups], AIM / space.root.max())
 
     def _last_fold(self) -> Array:
         groups = self.training.groups
