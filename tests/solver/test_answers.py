@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import load_diabetes
+from sklearn.linear_model import QuantileRegressor
 
 from oneout.errors import NotCertified
 from oneout.model.kernels import Linear, PeriodicSpline
@@ -17,6 +18,7 @@ from oneout.solver.curve import curve_of
 from oneout.solver.grams.line.gram import Semiseparable
 from oneout.solver.methods import chord, newton
 from oneout.solver.methods.precise.hessian import add_outer
+from oneout.solver.methods.precise.method import Precise
 from oneout.solver.methods.refit import Refit
 from oneout.solver.training import Training
 from solver import exact_smooth
@@ -80,6 +82,17 @@ def test_a_barely_separable_sample_at_a_huge_weight_has_the_hard_margin_machine(
     hard = fitted(design, y, make_loss("hinge"), np.inf)
     difference = fitted(design, y, loss, 1e12).loo_predictions - hard.loo_predictions
     assert np.abs(difference).max() <= 2e-6 * np.abs(hard.loo_predictions).max()
+
+
+def test_kinks_on_many_features_at_a_huge_weight_are_pivoted(monkeypatch):
+    """The precise method takes half a minute for them."""
+    loss = make_loss("absolute")
+    design, y = drawn("linear, wide", 200, loss, 3)
+    monkeypatch.setattr(Precise, "fit", lambda self: pytest.fail("It iterated."))
+    fit, x = fitted(design, y, loss, 1e8), design.features[design.site]
+    for k in (0, 100, 199):  # so small a ridge leaves the median regression, which is a linear programme
+        median = QuantileRegressor(alpha=0, fit_intercept=False).fit(np.delete(x, k, 0), np.delete(y, k))
+        assert median.predict(x[[k]])[0] == pytest.approx(fit.loo_predictions[k], abs=1e-6)
 
 
 def test_nearly_a_kink_in_raw_units_at_a_huge_weight():

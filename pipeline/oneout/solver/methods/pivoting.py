@@ -37,7 +37,8 @@ WIDENING = 3  # of one patch over the last
 PROBES, FEWEST_TO_PROBE = 32, 2048  # folds. A patch is tried on a few, and passed over if it leaves open
 MOST_LEFT = 1 - 1 / WIDENING  # a larger share than this, or any at all if there is no wider one.
 PATCH_MATRICES = 3  # its block of G, its tableau, and their rows and factors for the free points
-FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points
+FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points,
+BEYOND_G = 5e8  # and so are more of them beyond this C·trace, where G rounds too much
 MANY_FEATURES = 48  # from this many on, pivots from scratch are slow,
 STIFF = 20  # if C·K(x, x) is over this
 MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
@@ -70,12 +71,12 @@ class Pivoting(Method):
     def supports(cls, training: Training, weight: float) -> bool:
         return training.curve.polyline and weight < math.inf
 
-    @staticmethod
-    def _form(design: Design) -> Design:
+    def _form(self, design: Design) -> Design:
         """A few explicit features serve better than their Gram matrix, which squares the condition."""
         if design.featured is None or (features := design.featured.gram.as_features()) is None:
             return design
-        return design.featured if features.shape[1] <= FEW_FEATURES else design
+        stiff = design.has_few_features and design.n <= WHOLE and self.weight * design.gram.trace > BEYOND_G
+        return design.featured if features.shape[1] <= FEW_FEATURES or stiff else design
 
     @cached_property
     def first(self) -> Solved:
@@ -288,6 +289,5 @@ class WholePivoting(Pivoting):
     def supports(cls, training: Training, weight: float) -> bool:
         return super().supports(training, weight) and _has_better_form(training.design)
 
-    @staticmethod
-    def _form(design: Design) -> Design:
+    def _form(self, design: Design) -> Design:
         return design.whole or design

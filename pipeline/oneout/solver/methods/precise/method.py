@@ -153,7 +153,7 @@ class Precise(Method):
     def _starts_on_features(self, own_weights: Array) -> Callable[[Indices], tuple[Array, Array]]:
         """A function from groups to their folds' coefficients and changes of weights."""
         space, a, training = self.space, self._full.a, self.training
-        if has_short_paths(training, np.count_nonzero(a)):
+        if has_short_paths(training, int(np.count_nonzero(a))):
             with suppress(np.linalg.LinAlgError):
                 return Homotopy(self.form, space, self.weight, a, self._p).folds
         w = self.weight * training.groups.counts
