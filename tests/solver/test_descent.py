@@ -34,6 +34,13 @@ def folds_of(x, y, loss, weight):
     return precise.folds(np.arange(len(y)))
 
 
+def assert_exact(folds, x, y, loss, weight):
+    for k in range(len(y)):
+        start = fitted(Design.from_kernel(Linear(), np.delete(x, k, 0)), np.delete(y, k), loss, weight).alpha
+        (value,) = reference.held_out(reference.gram_of(x), y, loss, weight, np.insert(start, k, 0), [k])
+        assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6
+
+
 @pytest.mark.parametrize("loss", SMOOTH + STEEP, ids=name_of)
 def test_a_descent_alone_matches_refits_in_80_digits(loss, monkeypatch):
     x, y = sample(10, 4, loss)
@@ -41,10 +48,7 @@ def test_a_descent_alone_matches_refits_in_80_digits(loss, monkeypatch):
         patch.setattr(costs, "FEWEST_TO_GUIDE", 0)
         patch.delattr(method, "refine_folds")
         folds = folds_of(x, y, loss, 10.0)
-    for k in range(len(y)):
-        start = fitted(Design.from_kernel(Linear(), np.delete(x, k, 0)), np.delete(y, k), loss, 10.0).alpha
-        (value,) = reference.held_out(reference.gram_of(x), y, loss, 10.0, np.insert(start, k, 0), [k])
-        assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6
+    assert_exact(folds, x, y, loss, 10.0)
 
 
 @pytest.mark.parametrize("loss", SMOOTH + STEEP, ids=name_of)
@@ -88,7 +92,12 @@ def test_paths_alone_match_refits_in_80_digits(loss, monkeypatch):
         patch.delattr(method, "refine_folds")
         patch.delattr(method, "Descent")
         folds = folds_of(x, y, loss, 3.0)
-    for k in range(len(y)):
-        start = fitted(Design.from_kernel(Linear(), np.delete(x, k, 0)), np.delete(y, k), loss, 3.0).alpha
-        (value,) = reference.held_out(reference.gram_of(x), y, loss, 3.0, np.insert(start, k, 0), [k])
-        assert abs(value - folds.predictions[k]) <= folds.errors[k] <= 1e-6
+    assert_exact(folds, x, y, loss, 3.0)
+
+
+def test_paths_from_a_fit_with_no_point_on_a_curved_piece():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(50, 48)), rng.choice([-100.0, 100.0], 50)
+    folds, gram = folds_of(x, y, make_loss("huber"), 0.01), x @ x.T
+    expected = 0.01 * (gram - np.diag(gram.diagonal())) @ np.sign(y)
+    np.testing.assert_allclose(folds.predictions, expected, atol=1e-9)
