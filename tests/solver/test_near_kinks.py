@@ -89,9 +89,9 @@ def test_a_push_goes_on_only_if_it_certifies_a_probe(allowed, pushed, monkeypatc
 
 
 @numba.njit
-def _solved(space, curvature, hessian, x):
+def _solved(space, curvature, hessian, x, move):
     refresh(space, curvature, hessian)
-    solve_with(space, hessian, x)
+    solve_with(space, hessian, x, move)
 
 
 def test_a_fold_factorises_only_what_differs_from_the_shared_curvature():
@@ -100,11 +100,37 @@ def test_a_fold_factorises_only_what_differs_from_the_shared_curvature():
     space, rng = method_of(OnPoints, gram, y, HINGE, 1.0).space, np.random.default_rng(0)
     full = np.tile([0.0, 3.0, 100.0, 1e7], 8)
     hessian = Hessian.flat(space)._replace(curvature=full).for_folds(space)
-    own = Hessian(hessian.lower, hessian.curvature.copy(), hessian.shared, hessian.response)
+    own = hessian._replace(curvature=hessian.curvature.copy())
     curvature, right = full * np.repeat([0, 0.2, 50, 1, 1, 1, 1, 1], 4), rng.normal(size=32)
-    _solved(space, curvature, own, x := right.copy())
+    _solved(space, curvature, own, x := right.copy(), move := np.empty(32))
     assert np.count_nonzero(own.curvature != own.shared) == 3 * 2 + 7
     np.testing.assert_allclose(x, np.linalg.solve(np.eye(32) + curvature[:, None] * gram, right), atol=1e-10)
+    np.testing.assert_allclose(move, gram @ x, atol=1e-10)
+
+
+def test_a_few_changes_of_curvature_leave_the_other_rows_in_their_order():
+    gram, y = sample_of("spline 1", 96, HINGE)
+    space, rng = method_of(OnPoints, gram, y, HINGE, 1.0).space, np.random.default_rng(0)
+    full = np.tile([0.0, 3.0, 1e5, 1e7], 24)
+    hessian = Hessian.flat(space)._replace(curvature=full).for_folds(space)
+    own, curvature = hessian._replace(curvature=hessian.curvature.copy()), full.copy()
+    for turn in range(40):
+        curvature[rng.choice(96, 3)] = rng.choice([0.0, 1.0, 3.0, 1e3, 1e7], 3)
+        before, stay, right = own.place.copy(), curvature == own.curvature, rng.normal(size=96)
+        _solved(space, curvature, own, x := right.copy(), np.empty(96))
+        exact = np.linalg.solve(np.eye(96) + curvature[:, None] * gram, right)
+        np.testing.assert_allclose(x, exact, atol=1e-8)
+        kept = stay & (before >= 0)
+        assert not turn or np.array_equal(own.place[kept], before[kept].argsort().argsort())
+
+
+def test_a_fold_is_not_retried_for_an_eigenvalue_that_cannot_help(monkeypatch):
+    method = method_of(Chord, *sample_of("spline 2, no noise", 512, ABSOLUTE), ABSOLUTE, 100.0)
+    runs, converge, points = [], method._converge, np.arange(0, 512, 32)
+    monkeypatch.setattr(method, "_converge", lambda *given: runs.append(len(given[2])) or converge(*given))
+    trials = method.attempt(points, True, np.zeros(16))
+    assert sum(runs) < 32 and trials.errors.min() > 1e-6
+    assert method.bracket(points, True, trials, 1e-6).max() <= 1e-6
 
 
 @pytest.mark.parametrize(("drop", "pushed"), [(True, 2 * 256), (False, 2 * refit_method.PROBES)])

@@ -8,11 +8,12 @@ from oneout.solver.elementary import product_error
 from oneout.solver.precision import EPS
 
 LANES = 16  # independent sums, so that the loop vectorises without being reordered
+RUN = 8  # terms of `row_sum` between two carries; Lemma 1.3 allows no more
 
 
 @strict
 def slip(terms: int) -> float:
-    """The error of high + low from `product`, as a share of the terms' total size (Lemma 1.3)."""
+    """The error of a pair from `product` or `row_sum`, as a share of the terms' total size (Lemma 1.3)."""
     return ((terms / LANES + 2 * LANES) * EPS) ** 2
 
 
@@ -58,6 +59,32 @@ def product(matrix: Array, high: Array, low: Array) -> tuple[Array, Array]:
             total, rest = _add_product(total, rest + row[j] * low[j], row[j], high[j])
         out_high[i], out_low[i] = _add_product(total, 0.0, rest, 1.0)
     return out_high, out_low
+
+
+@strict
+def row_sum(high: Array, low: Array, matrix: Array) -> tuple[Array, Array]:
+    """(high + low)·matrix, as exact as `product`. It skips zeros, and short rows cost it no more.
+
+    high, low: (m,);  matrix: (m, r);  results: (r,)
+    """
+    sums, rests = np.zeros(matrix.shape[1]), np.zeros(matrix.shape[1])
+    taken = 0
+    for i in range(len(high)):
+        if high[i] != 0 or low[i] != 0:
+            row, a, a_low, taken = matrix[i], high[i], low[i], taken + 1
+            for j in range(len(sums)):
+                sums[j], rests[j] = _add_product(sums[j], rests[j] + row[j] * a_low, row[j], a)
+            if taken % RUN == 0:
+                _carry(sums, rests)
+    _carry(sums, rests)
+    return sums, rests
+
+
+@strict
+def _carry(sums: Array, rests: Array) -> None:
+    """Make each sum the pair's total rounded to float64, without changing that total."""
+    for j in range(len(sums)):
+        sums[j], rests[j] = _add_product(sums[j], 0.0, rests[j], 1.0)
 
 
 @strict

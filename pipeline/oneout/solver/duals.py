@@ -114,6 +114,15 @@ def _roots(linear: Array, scale: Array, q: float, total: Array, x: Array, raised
                 break
 
 
+@scalar
+def _cubic_root(scale: float, total: float) -> float:
+    """x + scale·x³ = total, by Cardano's formula in a form that does not cancel, and one Newton step."""
+    r = total * math.sqrt(27 / 4 * scale)
+    u = power(r + math.sqrt(1 + r * r), 2 / 3)
+    x = 3 * total * u / (1 + u + u * u)
+    return (total + 2 * scale * x * x * x) / (1 + 3 * scale * x * x)
+
+
 @inner
 def slide(form: Form, w: Array, c: Array, total: Array, excess: Array, size: Array, h: Array) -> None:
     """For a degree other than 1, and c > 0: the point (D, |b|) with D + c·|b| = total, and h there."""
@@ -132,6 +141,10 @@ def slide(form: Form, w: Array, c: Array, total: Array, excess: Array, size: Arr
             reach, positive_part = c[i] * w[i] * form.gain, max(total[i], 0.0)
             excess[i] = 2 * positive_part / (1 + math.sqrt(1 + 4 * reach * positive_part))
             size[i] = excess[i] * excess[i]
+    elif degree == 3:
+        for i in range(count):
+            excess[i] = _cubic_root(c[i] * w[i] * form.gain, max(total[i], 0.0))
+            size[i] = excess[i] * excess[i] * excess[i]
     else:
         reaches, ones, positive = h, np.ones(count), np.empty(count)
         for i in range(count):

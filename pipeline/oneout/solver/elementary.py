@@ -44,6 +44,12 @@ def _fused(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
 
 
 @scalar
+def to_bits(x: float) -> int:
+    """For x ≥ 0 they are in the same order as x."""
+    return _to_bits(x)  # type: ignore[call-arg]
+
+
+@scalar
 def product_error(a: float, b: float, rounded: float) -> float:
     """a·b − rounded, exactly, where `rounded` is a·b in float64."""
     return _fused(a, b, -rounded)  # type: ignore[call-arg]
@@ -70,9 +76,9 @@ def exp(x: float) -> float:
 @scalar
 def power(x: float, q: float) -> float:
     """x^q = 2^(q·k)·e^(q·ln m) for a normal x = 2^k·m > 0 with √½ ≤ m < √2. Good to 2 + |q| ulp."""
-    bits: int = _to_bits(x)  # type: ignore[call-arg]
+    bits = to_bits(x)
     k = (bits - _ROOT_HALF_BITS) >> _FRACTION_BITS
-    m = _from_bits(bits - (k << _FRACTION_BITS))  # type: ignore[call-arg]
+    m: float = _from_bits(bits - (k << _FRACTION_BITS))  # type: ignore[call-arg]
     ratio, t = (m - 1) / (m + 1), _ATANH_SERIES
     u = ratio * ratio
     total = ((((t[0] * u + t[1]) * u + t[2]) * u + t[3]) * u + t[4]) * u + t[5]

@@ -1,6 +1,6 @@
 """Vector steps for compiled code. Plain loops compile far faster than array expressions."""
 
-from oneout.arrays import Array
+from oneout.arrays import Array, Indices
 from oneout.solver.compiled import fused
 
 
@@ -48,3 +48,16 @@ def add_rows(target: Array, scales: Array, rows: Array) -> None:
         a, b, c, d = scales[i], scales[i + 1], scales[i + 2], scales[i + 3]
         for j in range(len(target)):
             target[j] += a * rows[i, j] + b * rows[i + 1, j] + c * rows[i + 2, j] + d * rows[i + 3, j]
+
+
+@fused
+def add_chosen(target: Array, scales: Array, rows: Array, chosen: Indices) -> None:
+    """target += scales·rows[chosen], in the same way."""
+    fours = len(chosen) % 4
+    for i in range(fours):
+        add_scaled(target, scales[i], rows[chosen[i]])
+    for i in range(fours, len(chosen), 4):
+        a, b, c, d = scales[i], scales[i + 1], scales[i + 2], scales[i + 3]
+        e, f, g, h = rows[chosen[i]], rows[chosen[i + 1]], rows[chosen[i + 2]], rows[chosen[i + 3]]
+        for j in range(len(target)):
+            target[j] += a * e[j] + b * f[j] + c * g[j] + d * h[j]

@@ -4,23 +4,25 @@ An impulse x moves the predictions by S·x and the coefficients by x − W·S·x
 With S = G and W = 0 the block is a whole sample.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array
+from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
 from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, fused
 from oneout.solver.duals import project
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.signed import FLAT, STAGGER, factorise, substitute
+from oneout.solver.vectors import add_scaled, assign, multiply
 
 STEPS = 40  # a block that needs more is left to a refit
 SHORTEST = 1e-5  # a step that must be cut below this length makes no headway
 NEARLY_DONE = 1e-16  # once the merit has fallen by this factor, a failed full step means rounding
 DECREASE = 1 / 8  # Armijo's rule: the merit must fall by this share of the step's length
 BACKTRACK = 3  # what a failed step is divided by
-VECTORS = 8  # that `settle` works with
+VECTORS = 11  # that `settle` works with
 
 # Near a kink, Armijo's rule alone draws ever closer to it and never crosses. So there
 CREEPING = 0.05  # a step that has been cut below this length
@@ -44,30 +46,40 @@ class Members(NamedTuple):
 class Room(NamedTuple):
     """What `settle` works in. Most blocks have one member, and allocating would be most of their cost."""
 
-    system: Array  # (most members, one more)
+    moment: Array  # (most members, STAGGER more), as the next
+    lower: Array
     vectors: Array  # (VECTORS, most members)
+    order: Indices  # (most members,)
 
-    @classmethod
-    def of(cls, most: int) -> "Room":
-        return cls(np.empty((most, most + 1)), np.empty((VECTORS, most)))
+
+@compiled
+def room_for(most: int) -> Room:
+    shape = most, most + STAGGER
+    return Room(np.empty(shape), np.empty(shape), np.empty((VECTORS, most)), np.empty(most, np.intp))
 
 
 @fused
-def _eliminate(system: Array, x: Array) -> None:
-    """M·x = r by Gaussian elimination, in place.  [M | r] is the top left of `system`;  x: (size,)"""
-    size = len(x)
+def _solve(response: Array, d: Array, x: Array, room: Room) -> None:
+    """x ← (I + d·S)⁻¹x, through the symmetric J + √|d|·S·√|d|. With d > 0 first, its factor cannot grow."""
+    size, (moment, lower, rows, order) = len(x), room
+    if size == 1:
+        x[0] /= 1 + d[0] * response[0, 0]
+        return
+    roots, signs, right = rows[8, :size], rows[9, :size], rows[10, :size]
+    front, back = 0, size - 1
     for i in range(size):
-        pivot = i
-        for j in range(i + 1, size):
-            if abs(system[j, i]) > abs(system[pivot, i]):
-                pivot = j
-        for j in range(i, size + 1 if pivot != i else 0):
-            system[i, j], system[pivot, j] = system[pivot, j], system[i, j]
-        head, scale = system[i, i + 1 : size + 1], -1 / system[i, i]
-        for j in range(i + 1, size):
-            add_scaled(system[j, i + 1 : size + 1], system[j, i] * scale, head)
-    for i in range(size - 1, -1, -1):
-        x[i] = (system[i, size] - dot(system[i, i + 1 : size], x[i + 1 :])) / system[i, i]
+        rises = d[i] > -FLAT
+        t = front if rises else back
+        order[t], roots[t], signs[t] = i, math.sqrt(max(abs(d[i]), FLAT)), 1.0 if rises else -1.0
+        right[t], front, back = signs[t] * x[i] / roots[t], front + rises, back - (not rises)
+    for t in range(size):
+        row = response[order[t]]
+        for u in range(np.uintp(t), np.uintp(size)):
+            moment[t, u] = roots[t] * row[np.uintp(order[u])] * roots[u]
+    factorise(moment, signs, lower)
+    substitute(lower, signs, right)
+    for t in range(size):
+        x[order[t]] = roots[t] * right[t]
 
 
 @compiled
@@ -78,8 +90,8 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
     With (z, b, h) the projection of (p, a), a step solves (I + (h − W)·S)·x = b − a + h·(z − p).
     It stops once the merit Σ c·(b − a)² has fallen by the factor `reduction`. Returns how many steps it took.
     """
-    response, (w, y, curvatures, c, p, a), (system, rows) = borrowed((response, block, room))
-    size = len(w)
+    response, (w, y, curvatures, c, p, a), room = borrowed((response, block, room))
+    size, rows = len(w), room.vectors
     total, z, b, h = rows[0, :size], rows[1, :size], rows[2, :size], rows[3, :size]
     x, move, next_p, next_a = rows[4, :size], rows[5, :size], rows[6, :size], rows[7, :size]
     for i in range(size):
@@ -90,14 +102,9 @@ def settle(form: Form, response: Array, block: Members, reduction: float, room: 
     while steps < STEPS and merit > reduction * first:
         steps += 1
         for i in range(size):
-            scale = 1 / (1 + c[i] * h[i])
-            for j in range(size):
-                system[i, j] = scale * (h[i] - curvatures[i]) * response[i, j]
-            system[i, i] += scale
-            system[i, size] = scale * ((b[i] - a[i]) + h[i] * (z[i] - p[i]))
-        _eliminate(system, x)
-        for i in range(size):
-            move[i] = dot(x, response[i])
+            move[i], x[i] = h[i] - curvatures[i], (b[i] - a[i]) + h[i] * (z[i] - p[i])
+        _solve(response, move, x, room)
+        multiply(response[:size], x, move)
         may_leap = leaps > 0 and merit > FAR
         shortest = SHORTEST_LEAP if may_leap else SHORTEST if merit > NEARLY_DONE * first else 1.0
         length = 1.0

@@ -41,6 +41,7 @@ SURELY_ACCURATE = 1e6  # below this trace of W·G, S needs no trial
 TRIAL_ERROR = 0.03  # the share of an error that a step may leave through the inaccuracy of S
 TRUSTED = 1e-8  # up to this relative error of S, results need not be verified with G
 
+ROUNDED_AIM = 1 / 8  # of the full fit's gap, which is rounding: a fold gains nothing by going on below it
 RETRIES = 2  # of a fold that fails its verification,
 RETRY_AIM = 1e-3  # each with its aim lowered by this factor
 HOPELESS = 1.0  # a gap beyond which a retry is wasted
@@ -126,17 +127,20 @@ class Chord(Refit):
 
     @cached_property
     def _least_eigenvalue(self) -> float:
-        """A lower bound. It is worth its price only where the gap comes close to the tolerance."""
-        gram = self.objective.gram
-        if (matrix := gram.as_matrix()) is None or self.full.gap * gram.largest_root**2 < AIM / 4:
+        """A lower bound, or 0 if Lemma 2.3 gains nothing from it. Only a large gap is worth its price."""
+        gram, full = self.objective.gram, self.full
+        if (matrix := gram.as_matrix()) is None or full.gap * gram.largest_root**2 < AIM / 4:
             return 0.0
-        return float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
+        least = float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
+        return least if full.rounding @ full.rounding < least * full.gap else 0.0
 
     def _notes(self, points: Indices, drop: bool, push: Array, verified: bool) -> NDArray[np.void]:
         objective, notes = self.objective, np.zeros(len(points), NOTE)
         own_weights = objective.weight * (objective.counts - float(drop))
         if verified:  # the aim is for the gap
-            begin(notes, points, own_weights, push, AIM / (2 * objective.gram.largest_root) ** 2, -1)
+            rounded = 0.0 if self._least_eigenvalue else ROUNDED_AIM * self.full.gap
+            aim = max(AIM / (2 * objective.gram.largest_root) ** 2, rounded)
+            begin(notes, points, own_weights, push, aim, -1)
         else:
             begin(notes, points, own_weights, push, AIM, self.last)
         return notes

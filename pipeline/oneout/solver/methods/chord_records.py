@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oneout.arrays import Array, Indices
-from oneout.solver.methods.block import Members, Room
+from oneout.solver.methods.block import Members, Room, room_for
 
 STAGGER = 40  # numbers between two rows: if a power of 2 apart, they would evict each other from the cache
 
@@ -94,4 +94,4 @@ class Bench(NamedTuple):
     def of(cls, count: int, most: int) -> "Bench":
         work = np.empty((len(Work._fields), count + STAGGER))
         block = np.empty((len(Members._fields), most))
-        return cls(work, block, np.empty((most, most)), Room.of(most))
+        return cls(work, block, np.empty((most, most)), room_for(most))

@@ -9,7 +9,7 @@ from oneout.arrays import Array, Indices
 from oneout.model.losses import Form
 from oneout.solver.compiled import compiled
 from oneout.solver.duals import project
-from oneout.solver.methods.block import VECTORS, Members, Room, settle
+from oneout.solver.methods.block import Members, room_for, settle
 from oneout.solver.precision import NOTHING, TOLERANCE
 from oneout.solver.vectors import dot
 
@@ -39,7 +39,7 @@ def settled(
     block = Members(w, y, np.zeros(count), np.empty(count), np.empty(count), start.copy())
     for i in range(count):
         block.compliance[i], block.p[i] = max(matrix[i, i], 0.0) + NOTHING, dot(matrix[i], total)
-    settle(form, matrix, block, NOTHING, Room(np.empty((count, count + 1)), np.empty((VECTORS, count))))
+    settle(form, matrix, block, NOTHING, room_for(count))
     return landed(form, w, y, block.p, block.a, trace)
 
 

@@ -18,7 +18,7 @@ from oneout.solver.duals import duals_at, project
 from oneout.solver.methods.block import Members, settle
 from oneout.solver.methods.chord_errors import gap_estimate, smooth_certificate
 from oneout.solver.methods.chord_records import Anchor, Bench, Cohort, Entries, Work
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.vectors import add_chosen, add_scaled, assign, dot
 
 ROUNDS = 80  # a fold that needs more is cheaper to refit
 PATIENCE = 6  # rounds without progress after which a fold gives up
@@ -68,14 +68,17 @@ def _settle_block(
     for t, i in enumerate(members):
         block.w[t], block.y[t], block.p[t], block.a[t] = work.w[i], anchor.y[i], work.p[i], work.a[i]
         block.curvature[t], block.compliance[t] = anchor.curvature[i], anchor.compliance[i]
-        for u, j in enumerate(members):
-            coupling[t, u] = dot(rows[i], rows[j]) if response.factored else rows[slots[i], j]
+        row = rows[i if response.factored else slots[i]]
+        for u in range(t + 1):
+            j = np.uintp(members[u])
+            coupling[t, u] = coupling[u, t] = dot(row, rows[j]) if response.factored else row[j]
     steps = settle(form, coupling, block, EXACTLY if form.degree == 1 else ROUGHLY, bench.room)
     for i in range(len(move)):
         move[i] = x[0] * own_row[i]
     if not response.factored:
         for t in range(1, size):
-            add_scaled(move, x[t], rows[slots[members[t]]])
+            bench.room.order[t] = slots[members[t]]
+        add_chosen(move, x[1:], rows, bench.room.order[1:size])
     elif size > 1:
         combined = np.zeros(rows.shape[1])
         for t in range(1, size):

@@ -9,7 +9,14 @@ FEW = 1024  # with more points, it is worth a try even so
 DEARER = 8  # near a kink, a precise fold from the full fit costs this many of the usual ones
 
 
-class QuickChord(Chord):
+class _BeforePrecise(Chord):
+    @property
+    def strengths(self) -> tuple[float, ...]:
+        """A descent is quicker than a bracket while the features stay in the cache."""
+        return () if descends(self.training) and self.training.design.n <= FEW else super().strengths
+
+
+class QuickChord(_BeforePrecise):
     most_refits = 0
 
     @classmethod
@@ -22,13 +29,8 @@ class QuickChord(Chord):
     def most_work(self) -> float:
         return fold_work(self.training)
 
-    @property
-    def strengths(self) -> tuple[float, ...]:
-        """A descent is quicker than a bracket while the features stay in the cache."""
-        return () if descends(self.training) and self.training.design.n <= FEW else super().strengths
 
-
-class NearKinkChord(Chord):
+class NearKinkChord(_BeforePrecise):
     most_refits = 3  # which cost about as much as a precise full fit
 
     @classmethod

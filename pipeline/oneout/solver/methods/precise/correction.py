@@ -15,7 +15,8 @@ from oneout.arrays import Array
 from oneout.model.losses import POWER, Form
 from oneout.solver.compensated import add
 from oneout.solver.compiled import compiled, inner, strict
-from oneout.solver.duals import slide
+from oneout.solver.duals import TINY, slide
+from oneout.solver.elementary import power
 from oneout.solver.methods.precise.hessian import Hessian, refresh, solve_with
 from oneout.solver.methods.precise.residuals import NOISE, Doubled, Residuals, Space, pull_at
 from oneout.solver.precision import TOLERANCE
@@ -28,6 +29,7 @@ DECREMENT = (
 TRIALS = 60  # of a line search
 DESCENT, ASCENT = 0.25, 0.01  # it ends where the slope is between these shares of the first one, down and up
 LONGEST = 64.0  # the longest step, in Newton steps
+FLATTEST = 1e-4  # stands for the degree 0 in a denominator
 INSIDE = 0.1  # a guess within this share of the bracket from its far end is creeping, and bisection is faster
 
 
@@ -79,7 +81,7 @@ def correct(
     shift, gradient, step = np.zeros(size), np.empty(size), np.empty(size)  # shift is δv
     moved, move, trial = np.zeros(count), np.empty(count), np.zeros(count)
     image = step if rank else move  # what a vector is multiplied by, for its inner product with the step
-    first, largest, stuck = 0.0, 0.0, False
+    first, largest, stuck, kinked = 0.0, 0.0, False, form.family == POWER and form.degree < 1
     _ask(form, w, c, iterate, now, trial, demand)
     for turn in range(STEPS):
         refresh(space, demand.curvature, hessian)
@@ -88,8 +90,7 @@ def correct(
         for i in range(0 if rank else count):
             gradient[i] = demand.change[i] - shift[i]
         assign(step, gradient)
-        solve_with(space, hessian, step)
-        np.dot(space.features if rank else space.matrix, step, move)
+        solve_with(space, hessian, step, move)
         decrement = dot(gradient, image)
         # The last step is taken blindly, so it must also be small beside the weights themselves.
         first, reach = max(first, decrement), dot(iterate.v, iterate.v) + dot(shift, shift)
@@ -98,7 +99,8 @@ def correct(
             break
         # The slope along the step is a rising function, whose zero is sought in a bracket.
         fixed, square = dot(now.imbalance, step) + dot(shift, image), dot(step, image)
-        length, low, high = 1.0, 0.0, math.inf
+        length = _farthest(form, w, c, now, demand, moved, move, decrement) if kinked else 1.0
+        low, high, before = 0.0, math.inf, math.inf
         for attempt in range(TRIALS):
             for i in range(count):
                 trial[i] = moved[i] + length * move[i]
@@ -109,7 +111,10 @@ def correct(
             if slope < 0 and length >= LONGEST:
                 break
             low, high = (length, high) if slope < 0 else (low, length)
-            length = next_length(low, high, length - slope / _bend(demand, move, square))
+            newton = length - slope / _bend(demand, move, square)
+            # On the steep side of a kink, Newton's steps are short and yet converge.
+            settles = kinked and low < newton < high < math.inf and abs(slope) < before / 2
+            length, before = newton if settles else next_length(low, high, newton), abs(slope)
         add_scaled(shift, length, step)
         assign(moved, trial)
         stuck = attempt == TRIALS - 1
@@ -138,6 +143,26 @@ def _bend(demand: Demand, move: Array, square: float) -> float:
     for i in range(len(move)):
         square += demand.curvature[i] * move[i] ** 2
     return square
+
+
+@inner
+def _farthest(
+    form: Form, w: Array, c: Array, now: Residuals, demand: Demand, moved: Array, move: Array, fall: float
+) -> float:
+    """The length, at most 1, at which one point's change alone cancels a slope of −fall. For degrees below 1.
+
+    A point that meets a kink makes the slope jump, within a stretch that bisection would be slow to find.
+    """
+    lengths, exponent = np.empty(len(w)), 1 / max(form.degree, FLATTEST)
+    for i in range(len(w)):
+        side, extra = now.sides[i], -fall / move[i]
+        sign, share = math.copysign(1.0, demand.flat[i] + extra), abs(demand.flat[i] + extra) / w[i]
+        excess = power(max(share / form.gain, TINY), exponent)  # at which the curve has that coefficient
+        rise = side * now.excess[i] + (side - sign) * form.epsilon - sign * excess - moved[i]
+        length = (rise - c[i] * (demand.change[i] + extra)) / move[i]
+        reached = (length > 0) & (share < math.inf) & ((sign == side) | (not form.one_sided))
+        lengths[i] = length if reached else 1.0
+    return min(lengths.min(), 1.0)
 
 
 @inner

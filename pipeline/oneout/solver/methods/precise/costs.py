@@ -15,7 +15,7 @@ WORK = 0.3
 PASSES = 1500  # what it spends on each point besides the Hessian
 ON_POINTS = 8.0  # on a matrix of high rank it is ON_POINTS·m², for the products with that matrix
 DESCENT = 0.25  # a descent pays from DESCENT·m·rank on, since such a block needs many rounds too,
-STEEP = 1000  # and near a kink from STEEP·m, since projecting on the curves is most of its time
+STEEP = 0.25  # and near a kink from STEEP·m·rank², since it mends its Hessian more often
 
 
 def is_cheap(training: Training) -> bool:
@@ -54,7 +54,8 @@ def fold_work(training: Training) -> float:
     """The work on a block of the chord method that costs as much as a precise fold."""
     gram = training.groups.gram.entrywise
     if descends(training):
-        return len(gram) * (STEEP if training.curve.steep else DESCENT * training.design.feature_count)
+        rank = training.design.feature_count
+        return len(gram) * rank * (STEEP * rank if training.curve.steep else DESCENT)
     if is_near_kink(training):
         return ON_POINTS * len(gram) ** 2
     rank = len(gram) if (features := gram.as_features()) is None else features.shape[1]

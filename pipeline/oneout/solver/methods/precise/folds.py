@@ -11,7 +11,7 @@ from oneout.solver.methods.precise.correction import correct
 from oneout.solver.methods.precise.hessian import Hessian, copy_into, solve_with
 from oneout.solver.methods.precise.residuals import Doubled, Residuals, Space, distance_of, residuals_of
 from oneout.solver.precision import EPS, NOTHING, TOLERANCE
-from oneout.solver.vectors import assign, dot
+from oneout.solver.vectors import assign
 
 ROUNDS = 60
 PATIENCE = 4  # rounds without progress, after which it gives up
@@ -85,9 +85,10 @@ def _sensitivity(space: Space, iterate: Doubled, hessian: Hessian, k: int) -> fl
     solved = space.features[k].copy() if rank else np.zeros(count)
     if not rank:
         solved[k] = 1.0
-    solve_with(space, hessian, solved)
+    move = np.empty(count)
+    solve_with(space, hessian, solved, move)
     for i in range(len(space.matrix)):
-        row = (i == k) - hessian.curvature[i] * dot(space.features[i], solved) if rank else solved[i]
+        row = (i == k) - hessian.curvature[i] * move[i] if rank else solved[i]
         entries, squares = space.matrix[i], 0.0
         for j in range(len(a) if row else 0):
             squares += (entries[j] * a[j]) ** 2
@@ -121,7 +122,8 @@ def refine_folds(
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
     first = residuals_of(form, space, start)
-    own = Hessian(np.empty(hessian.lower.shape), np.empty(len(w)), hessian.shared, hessian.response)
+    lower, _, place, shared, response = hessian
+    own = Hessian(np.empty(lower.shape), np.empty(len(w)), place.copy(), shared, response)
     for fold, k in enumerate(groups):
         now = Residuals(first.p, first.sides, first.excess.copy(), first.doubt, first.imbalance.copy())
         iterate = Doubled(start.a.copy(), start.a_low.copy(), start.v.copy(), start.v_low.copy())

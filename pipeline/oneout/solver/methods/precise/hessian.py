@@ -13,15 +13,14 @@ from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, fused, inner
 from oneout.solver.grams.dense import Dense
 from oneout.solver.methods.precise.residuals import Space
-from oneout.solver.precision import EPS
-from oneout.solver.vectors import add_scaled, assign, dot, multiply
+from oneout.solver.signed import FLAT, STAGGER, append_row, delete_row, factorise, substitute
+from oneout.solver.vectors import add_chosen, add_scaled, assign, dot
 
 STALE = 0.05  # the Hessian is factorised again once a curvature has changed by this share
 SQUARABLE = 2e13  # beyond this h·K(x, x), forming the Hessian would lose its identity in rounding
 MENDABLE = 1e11  # beyond this h·K(x, x), taking a point out of the factor would leave mostly rounding
 ROWS_AN_UPDATE = 16  # an update of the factor costs as much as this many rows of a new factorisation
-STAGGER = 8  # rows that are a power of 2 apart would evict each other from the cache
-FLAT = 1e-40  # a smaller curvature counts as none, so that dividing by its root is safe
+ROWS_A_REPLACEMENT = 10  # the same for a factor on points
 SOFT = 1e4  # up to this h·K(x, x), a point's curvature can be shared and taken back with little rounding
 
 
@@ -34,26 +33,27 @@ class Hessian(NamedTuple):
 
     lower: Array  # (r, r) or (m, m), with STAGGER unused columns
     curvature: Array  # h, (m,)
+    place: Indices  # each point's row of `lower`, or −1, (m,); unused on features
     shared: Array  # W, (m,)
     response: Array  # S = (G⁻¹ + W)⁻¹, (m, m); unused on features
 
     @classmethod
     def flat(cls, space: Space) -> "Hessian":
         count, rank = space.features.shape
-        return cls(
-            np.eye(size := rank or count, size + STAGGER), np.zeros(count), np.zeros(count), space.matrix
-        )
+        lower = np.eye(size := rank or count, size + STAGGER)
+        return cls(lower, np.zeros(count), np.full(count, -1), np.zeros(count), space.matrix)
 
     def for_folds(self, space: Space) -> "Hessian":
         """One that shares the curvature of this one's soft points. May raise `LinAlgError`."""
         shared = np.where(self.curvature * space.root**2 < SOFT, self.curvature, 0.0)
         response = Dense(space.matrix).response(shared).as_matrix()
-        return Hessian(self.lower, shared, shared, np.ascontiguousarray(response))
+        return Hessian(self.lower, shared, np.full(len(shared), -1), shared, np.ascontiguousarray(response))
 
 
 @inner
 def copy_into(target: Hessian, source: Hessian, space: Space) -> None:
-    assign(target.curvature, source.curvature)
+    for i in range(len(source.place)):
+        target.curvature[i], target.place[i] = source.curvature[i], source.place[i]
     for i in range(space.features.shape[1] or len(_apart(source)[0])):
         assign(target.lower[i, : i + 1], source.lower[i])
 
@@ -63,10 +63,10 @@ def _apart(hessian: Hessian) -> tuple[Indices, Array, Array]:
     """The points whose curvature is not the shared one, with √|d| and the sign of d."""
     count, found = len(hessian.curvature), 0
     points, roots, signs = np.empty(count, np.intp), np.empty(count), np.empty(count)
-    for i in range(count):
-        d = hessian.curvature[i] - hessian.shared[i]
-        points[found], roots[found], signs[found] = i, math.sqrt(abs(d)), math.copysign(1.0, d)
-        found += abs(d) > FLAT
+    for i, row in enumerate(hessian.place):
+        if row >= 0:
+            d, found = hessian.curvature[i] - hessian.shared[i], found + 1
+            points[row], roots[row], signs[row] = i, math.sqrt(abs(d)), math.copysign(1.0, d)
     return points[:found], roots[:found], signs[:found]
 
 
@@ -79,25 +79,18 @@ def _differs(space: Space, i: int, new: float, old: float) -> bool:
 def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
     """Bring the factor close enough to this curvature: as it is, by a few updates, or anew."""
     space, curvature, hessian = borrowed((space, curvature, hessian))
-    (count, rank), (lower, old, shared, response), root = space.features.shape, hessian, space.root
+    (count, rank), lower, old, root = space.features.shape, hessian.lower, hessian.curvature, space.root
     stale, changed = np.empty(count, np.intp), 0
     for i in range(count):
         stale[changed] = i
         changed += _differs(space, i, curvature[i], old[i])
     if not changed or (rank and _mended(space, curvature, hessian, stale[:changed])):
         return
-    assign(old, curvature)
     if not rank:
-        for i in range(count):
-            if shared[i] and not _differs(space, i, curvature[i], shared[i]):
-                old[i] = shared[i]
-        points, roots, signs = _apart(hessian)
-        moment = np.empty((len(points), len(points)))
-        for j in range(len(points)):
-            for i in range(j, len(points)):
-                moment[j, i] = roots[j] * response[points[j], np.uintp(points[i])] * roots[i]
-        _factorise(moment, signs, lower)
+        if not _replaced(space, curvature, hessian, stale[:changed]):
+            _factorise_points(space, curvature, hessian)
         return
+    assign(old, curvature)
     scaled, held, stiffest = np.empty((count, rank)), 0, 0.0
     for i in range(count):
         if curvature[i] > 0:
@@ -109,7 +102,56 @@ def refresh(space: Space, curvature: Array, hessian: Hessian) -> None:
         _factorise_rows(scaled[:held], lower)
         return
     moment = np.dot(scaled[:held].T, scaled[:held]) if held else np.zeros((rank, rank))
-    _factorise(moment, np.ones(rank), lower)
+    factorise(moment, np.ones(rank), lower)
+
+
+@fused
+def _adopt(space: Space, curvature: Array, hessian: Hessian, i: int) -> bool:
+    """Note the curvature of point i, or the shared one if that will do. Says whether the point is apart."""
+    shared = hessian.shared[i]
+    hessian.curvature[i] = shared if shared and not _differs(space, i, curvature[i], shared) else curvature[i]
+    return abs(hessian.curvature[i] - shared) > FLAT
+
+
+@inner
+def _factorise_points(space: Space, curvature: Array, hessian: Hessian) -> None:
+    (lower, _, place, _, response), size = hessian, 0
+    for i in range(len(place)):
+        place[i] = size if _adopt(space, curvature, hessian, i) else -1
+        size += place[i] >= 0
+    points, roots, signs = _apart(hessian)
+    moment = np.empty((size, size))
+    for j in range(size):
+        for i in range(j, size):
+            moment[j, i] = roots[j] * response[points[j], np.uintp(points[i])] * roots[i]
+    factorise(moment, signs, lower)
+
+
+@inner
+def _replaced(space: Space, curvature: Array, hessian: Hessian, stale: Indices) -> bool:
+    """Give these points new rows of the factor, if that is cheap and safe. If not, it may be spoilt."""
+    lower, _, place, _, response = hessian
+    points, roots, signs = _apart(hessian)
+    size = len(points)
+    if len(stale) * ROWS_A_REPLACEMENT > size:
+        return False
+    for i in stale:
+        row = place[i]
+        if row >= 0:
+            if not delete_row(lower, signs[:size], row):
+                return False
+            place[i], size = -1, size - 1
+            for j in range(row, size):
+                points[j], signs[j], place[points[j + 1]] = points[j + 1], signs[j + 1], j
+    for i in stale:
+        if _adopt(space, curvature, hessian, i):
+            place[i] = size
+            points, roots, signs = _apart(hessian)
+            for j in range(size + 1):
+                lower[size, j] = roots[size] * response[i, points[j]] * roots[j]
+            append_row(lower, signs)
+            size += 1
+    return True
 
 
 @inner
@@ -155,23 +197,6 @@ def add_outer(lower: Array, weight: float, row: Array) -> bool:
 
 
 @inner
-def _factorise(moment: Array, signs: Array, lower: Array) -> None:
-    """lower·J·lowerᵀ = J + moment, for the signs J. By columns, whose entries do not wait for each other."""
-    moment, signs, lower = borrowed((moment, signs, lower))
-    size = len(moment)
-    head, column = np.empty(size), np.empty(size)
-    for j in range(size):
-        for k in range(j):
-            head[k] = signs[k] * lower[j, k]
-        multiply(lower[j:size], head[:j], column)
-        # A pivot that is lost in rounding is raised, which only shortens a step.
-        rest, floor = moment[j, j] - column[0], 4 * EPS * moment[j, j]
-        lower[j, j] = math.sqrt(1 + max(rest, floor) if signs[j] > 0 else max(1 - rest, floor))
-        for i in range(j + 1, size):
-            lower[i, j] = (moment[j, i] - column[i - j]) / (signs[j] * lower[j, j])
-
-
-@inner
 def _factorise_rows(rows: Array, lower: Array) -> None:
     """lower·lowerᵀ = I + rowsᵀ·rows, by Gram–Schmidt on [rows; I], which does not square the condition."""
     count, rank = rows.shape
@@ -187,34 +212,27 @@ def _factorise_rows(rows: Array, lower: Array) -> None:
 
 
 @inner
-def _substitute(lower: Array, signs: Array, x: Array) -> None:
-    """x ← (lower·J·lowerᵀ)⁻¹x, where J = I if there are no signs."""
-    lower, signs, x = borrowed((lower, signs, x))
-    for i in range(len(x)):
-        x[i] = (x[i] - dot(lower[i, :i], x[:i])) / lower[i, i]
-    for i in range(len(signs)):
-        x[i] *= signs[i]
-    for i in range(len(x) - 1, -1, -1):
-        x[i] /= lower[i, i]
-        add_scaled(x[:i], -x[i], lower[i, :i])
+def solve_with(space: Space, hessian: Hessian, x: Array, move: Array) -> None:
+    """x ← (I + Φᵀ·h·Φ)⁻¹x and move ← Φ·x. Without features, x ← (I + h·G)⁻¹x and move ← G·x.
 
-
-@inner
-def solve_with(space: Space, hessian: Hessian, x: Array) -> None:
-    """x ← (I + Φᵀ·h·Φ)⁻¹x, or without features (I + h·G)⁻¹x, which is (I − W·S)·(I + d·S)⁻¹x."""
+    There, with the load u = (I + d·S)⁻¹x, the move is S·u and x is u − W·S·u.
+    """
+    space, hessian, x, move = borrowed((space, hessian, x, move))
     if space.features.shape[1]:
-        _substitute(hessian.lower, x[:0], x)
+        substitute(hessian.lower, x[:0], x)
+        np.dot(space.features, x, move)
         return
-    (points, roots, signs), (lower, _, shared, response) = _apart(hessian), hessian
-    right = np.empty(len(points))
-    for place, i in enumerate(points):
-        right[place], x[i] = signs[place] * x[i] / roots[place], 0.0
-    for place, i in enumerate(points):
-        right[place] -= roots[place] * dot(response[i], x)
-    _substitute(lower, signs, right)
-    for place, i in enumerate(points):
-        x[i] = roots[place] * right[place]
-    load = x.copy()
+    (points, roots, signs), (lower, _, place, shared, response) = _apart(hessian), hessian
+    others, load, found = np.empty(len(x), np.intp), np.empty(len(x)), 0
     for i in range(len(x)):
-        if shared[i]:
-            x[i] -= shared[i] * dot(response[i], load)
+        others[found], load[found], move[i] = i, x[i], 0.0
+        found += (place[i] < 0) & (x[i] != 0)
+    add_chosen(move, load, response, others[:found])
+    for row, i in enumerate(points):
+        load[row] = signs[row] * x[i] / roots[row] - roots[row] * move[i]
+    substitute(lower, signs, load[: len(points)])
+    for row, i in enumerate(points):
+        x[i] = load[row] = roots[row] * load[row]
+    add_chosen(move, load, response, points)
+    for i in range(len(x)):
+        x[i] -= shared[i] * move[i]

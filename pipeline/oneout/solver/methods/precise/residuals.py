@@ -12,7 +12,7 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import LOGISTIC, POWER, Form
-from oneout.solver.compensated import add, product, slip
+from oneout.solver.compensated import add, row_sum, slip
 from oneout.solver.compiled import inner, scalar, strict
 from oneout.solver.duals import TINY, margin_dual, power_dual
 from oneout.solver.elementary import power
@@ -55,13 +55,13 @@ def residuals_of(form: Form, space: Space, iterate: Doubled) -> Residuals:
     count, rank = space.features.shape
     imbalance, doubt = np.zeros(rank), np.empty(count)
     if len(space.matrix):
-        p, p_low = product(space.matrix, iterate.a, iterate.a_low)
+        p, p_low = row_sum(iterate.a, iterate.a_low, space.matrix)
         size = slip(count) * _absolute_dot(iterate.a, space.root)
         for i in range(count):
             doubt[i] = size * space.root[i]
     else:
-        p, p_low = product(space.features, iterate.v, iterate.v_low)
-        high, low = product(space.transposed, iterate.a, iterate.a_low)
+        p, p_low = row_sum(iterate.v, iterate.v_low, space.transposed)
+        high, low = row_sum(iterate.a, iterate.a_low, space.features)
         for j in range(rank):
             imbalance[j] = (iterate.v[j] - high[j]) + (iterate.v_low[j] - low[j])
         for i in range(count):
