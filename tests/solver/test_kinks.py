@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -13,8 +14,9 @@ from oneout.model.losses import make_loss
 from oneout.problems import Streams
 from oneout.solver import Design
 from oneout.solver.curve import curve_of
-from oneout.solver.kinks import fitting
+from oneout.solver.kinks import fitting, walk
 from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.kinks.sweeps import Sweeps
 from oneout.solver.methods.pivoting import Pivoting
 from oneout.solver.training import Training
 from oneout.study import load_study
@@ -97,6 +99,44 @@ def test_a_path_that_strays_beyond_the_watched_points_is_followed_again(loss):
     assert np.abs(blind.predictions - right.predictions).max() > 1e-3 and out.errors.max() <= 1e-6
     for paths in (blind, out):
         assert np.all(np.abs(paths.predictions - right.predictions) <= paths.errors + right.errors)
+
+
+@numba.njit
+def _followed(fit, tableau, state, sweeps, k):
+    return walk.follow(fit, tableau, state, sweeps, k, tableau.swept[k], -fit.a[k])[1]
+
+
+@numba.njit
+def _limits(fit, free):
+    return [walk.limits(fit.lines, i, fit.a[i], fit.p[i], 0.0, free[i]) for i in range(len(free))]
+
+
+def walked(patch, k, loose):
+    """Where fold k ends, and after how many sweeps."""
+    fit, tableau, count = patch.patch.fit, patch._tableau, len(patch.points)
+    x, lower, upper = np.array(_limits(fit, tableau.is_free)).T.copy()
+    lower[k], upper[k], a = -np.inf, np.inf, fit.a * (np.arange(count) != k)
+    diagonal, free = tableau.swept.diagonal().copy(), tableau.is_free.copy()
+    state = walk.Walk(loose, x, lower, upper, diagonal, a, free, np.empty(count), np.zeros(count))
+    sweeps = Sweeps(np.empty((320, count)), np.empty(320, np.intp), np.empty(320))
+    return state, _followed(fit, tableau, state, sweeps, k)
+
+
+@each_loss
+def test_a_loose_walk_ends_at_the_same_fold_in_fewer_sweeps(loss):
+    kernel, x, y = wide(loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
+    patch, sweeps = PatchSolver(method.fitter, method.first, len(y)), {True: 0, False: 0}
+    folds = np.flatnonzero(method.first.fit.a)[::8]
+    for k, right in zip(patch.place[folds], patch.refit(folds, 0.0 * folds).a, strict=True):
+        for loose in sweeps:
+            state, count = walked(patch, k, loose)
+            sweeps[loose] += count
+            np.testing.assert_allclose(state.a, right, atol=1e-7)
+            rows = patch._matrix[state.free]
+            rates = np.linalg.solve(rows[:, state.free], rows[:, k])
+            np.testing.assert_allclose(state.rate[state.free], rates, atol=1e-7)
+    assert sweeps[True] < 0.85 * sweeps[False]
 
 
 @each_loss

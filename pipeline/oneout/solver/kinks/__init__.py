@@ -8,7 +8,9 @@ fitting      the full fit, from those two
 ties         the same where too many points lie on a kink for a factor of them
 patch        the points near a kink, and a screen that answers for all others
 tableau      G swept on the free points
-paths        folds along their paths, quickly
+sweeps       its columns after further sweeps
+walk         one fold on it, quickly
+paths        a batch of those, with their certificates
 refits       the folds that the tableau leaves open, by the active set
 folds        the records that those two share
 whole        all that for a small sample, in two calls

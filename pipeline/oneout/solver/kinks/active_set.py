@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oneout.arrays import Array
-from oneout.solver.compiled import compiled, inner
+from oneout.solver.borrowing import borrowed
+from oneout.solver.compiled import compiled, fused, inner
 from oneout.solver.kinks.polyline import Polylines, kink, plateau
 from oneout.solver.kinks.span import FreeSpan, append, backward, forward, project, remove
 from oneout.solver.precision import EPS, ROUNDING
@@ -72,7 +73,7 @@ def descend_coordinates(problem: Subproblem, a: Array, move: Array) -> None:
 @inner
 def _predict(problem: Subproblem, iterate: Iterate) -> None:
     """p ← p₀ + Φ·move or p₀ + G·(a − origin), and its rounding (Lemma 1.2)."""
-    rows, (a, move, p, rounding) = problem.rows, iterate
+    rows, (a, move, p, rounding) = borrowed((problem.rows, iterate))
     for i in range(len(a)):
         total = size = 0.0
         for j in range(len(move)):
@@ -90,7 +91,7 @@ def _predict(problem: Subproblem, iterate: Iterate) -> None:
         p[i], rounding[i] = problem.p[i] + p[i], problem.rounding[i] + ROUNDING * rounding[i]
 
 
-@inner
+@fused
 def _change_at(row: Array, a: Array, origin: Array, move: Array) -> float:
     """One entry of Φ·move or G·(a − origin)."""
     if len(move):
@@ -101,7 +102,7 @@ def _change_at(row: Array, a: Array, origin: Array, move: Array) -> float:
     return total
 
 
-@inner
+@fused
 def _advance(a: Array, held: _Held, free: Array, rate: Array, length: float) -> tuple[float, int]:
     """a_F += length·rate, or less if one meets its limit. Returns the length, and that one's place or −1."""
     place = -1
@@ -144,6 +145,7 @@ def _drive(
 
     So the free points keep their kinks. Returns the new size.
     """
+    problem, iterate, held, span = borrowed((problem, iterate, held, span))
     a, move, diagonal = iterate.a, iterate.move, problem.diagonal[j]
     column, rate, rest = np.empty(size), np.empty(size), np.empty(len(move))
     sign, limit = math.copysign(1.0, miss), held.most[j] if miss > 0 else held.least[j]
@@ -182,6 +184,7 @@ def _largest(values: Array) -> int:
 @compiled
 def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -> int:
     """Make the iterate optimal up to rounding, in place. Returns the new number of free points."""
+    problem, iterate, span = borrowed((problem, iterate, span))
     lines, rows, (a, move, p, rounding) = problem.lines, problem.rows, iterate
     count, most_drives = len(a), max(FEWEST_DRIVES, rows.shape[1])
     held = _Held(np.empty(count), np.empty(count), np.empty(count))

@@ -12,10 +12,11 @@ import numpy as np
 from oneout.arrays import Array, Indices
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks.polyline import Polylines, kink
-from oneout.solver.kinks.span import FreeSpan, backward, forward, project
+from oneout.solver.kinks.span import FreeSpan, backward, project, substitute
 from oneout.solver.precision import ROUNDING
 from oneout.solver.vectors import dot
 
+PANEL = 64  # columns of an inverse at a time
 MOST_DOUBT = 0.5  # the share of G_FF's least eigenvalue that may be rounding, for Lemma 7.2 to be used
 
 
@@ -116,13 +117,15 @@ def corrected(
     """
     size, root, lines = len(free.points), candidate.root, candidate.lines
     column, total, rest, inverse_norm = np.empty(size), np.zeros(size), np.empty(span.basis.shape[1]), 0.0
-    for i in range(size):
-        for j in range(size):
-            column[j] = j == i
-        forward(span.triangle, size, column)
-        for j in range(size):
-            total[j] += abs(column[j]) * free.miss[i]
-            inverse_norm += column[j] * column[j]
+    for start in range(0, size, PANEL):  # these columns of R⁻ᵀ are 0 above this row
+        inverse = np.zeros((size - start, min(PANEL, size - start)))
+        for i in range(inverse.shape[1]):
+            inverse[i, i] = 1.0
+        substitute(span.triangle[start:, start:], inverse, True)
+        for j in range(len(inverse)):
+            for i in range(inverse.shape[1]):
+                total[start + j] += abs(inverse[j, i]) * free.miss[start + i]
+                inverse_norm += inverse[j, i] * inverse[j, i]
     condition = inverse_norm * trace_of(root, free.points)
     tilt = 2 * ROUNDING * math.sqrt(condition)  # of the span itself
     doubt = tilt + condition * (truncation + (0.0 if len(rest) else ROUNDING))

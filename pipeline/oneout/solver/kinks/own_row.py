@@ -16,7 +16,7 @@ from oneout.solver.kinks.folds import Patch, Route, screened_norm
 from oneout.solver.kinks.polyline import plateau
 from oneout.solver.kinks.span import backward, rotate
 from oneout.solver.precision import ROUNDING
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.vectors import add_chosen, assign, dot
 
 MOST_DAMPING = 1e100  # stands for infinity at a point without room
 
@@ -39,8 +39,8 @@ def split(
     rows: Φ (m, rank), or G (m, m) if rank = 0;  row: the same for point k;  free, weights: (f,)
     """
     root, rest, scale = patch.fit.root, row.copy(), own_root
+    add_chosen(rest, np.negative(weights), rows, free)
     for place, i in enumerate(free):
-        add_scaled(rest, -weights[place], rows[i])
         scale += abs(weights[place]) * root[i]
     noise, values = patch.precision * scale, np.empty(len(root))
     if rank:

@@ -12,7 +12,7 @@ from oneout.arrays import Array, Indices
 from oneout.solver.grams.base import Gram
 from oneout.solver.kinks.fitting import Fitter, Solved, nearest
 from oneout.solver.kinks.folds import Batch, Patch, Screen, Traced
-from oneout.solver.kinks.paths import STRIP, trace
+from oneout.solver.kinks.paths import trace
 from oneout.solver.kinks.refits import refit
 from oneout.solver.kinks.tableau import Tableau, outside_columns, tableau_of
 from oneout.solver.precision import ROUNDING, TOLERANCE
@@ -24,6 +24,7 @@ TINY = 1e-300  # stands for zero in a denominator
 LONG_PATHS = 48  # with this many free points, it pays to follow only the points near a kink:
 PROBES, SPARE = 8, 0.5  # those that so many paths meet, and this share more,
 MANY_FOLDS = 32  # in a batch of over this many folds.
+STRIP = 16  # they are a multiple of this, which vectorises without a remainder
 NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
 
 

@@ -7,10 +7,14 @@ orthonormal rows Q, so that R is accurate up to the condition of Φ_F and not on
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from oneout.arrays import Array, Indices
-from oneout.solver.compiled import inner
+from oneout.solver.borrowing import borrowed
+from oneout.solver.compiled import fused, inner
 from oneout.solver.vectors import add_scaled, assign, dot
 
+BLOCK = 24  # rows of a triangle that are substituted by loops; the rest is a matrix product
 GRAM_SCHMIDT_PASSES = 2  # the second pass makes the result orthogonal to working precision
 
 
@@ -24,18 +28,86 @@ class FreeSpan(NamedTuple):
 
 @inner
 def forward(triangle: Array, size: int, x: Array) -> None:
-    """x ← R⁻ᵀx"""
-    for i in range(size):
-        if x[i] != 0:
+    """x ← R⁻ᵀx. Four rows share each load and store of x."""
+    triangle, x = borrowed((triangle, x))
+    for top in range(0, size, 4):
+        end = min(top + 4, size)
+        for i in range(top, end):
             x[i] /= triangle[i, i]
-            add_scaled(x[i + 1 : size], -x[i], triangle[i, i + 1 : size])
+            for j in range(i + 1, end):
+                x[j] -= x[i] * triangle[i, j]
+        if end < size and (x[top] or x[top + 1] or x[top + 2] or x[top + 3]):
+            a, b, c, d, rows = x[top], x[top + 1], x[top + 2], x[top + 3], triangle[top:end]
+            for j in range(np.uintp(end), np.uintp(size)):
+                x[j] -= a * rows[0, j] + b * rows[1, j] + c * rows[2, j] + d * rows[3, j]
 
 
 @inner
 def backward(triangle: Array, size: int, x: Array) -> None:
-    """x ← R⁻¹x"""
-    for i in range(size - 1, -1, -1):
-        x[i] = (x[i] - dot(triangle[i, i + 1 : size], x[i + 1 : size])) / triangle[i, i]
+    """x ← R⁻¹x, in the same way."""
+    triangle, x = borrowed((triangle, x))
+    for top in range((size - 1) // 4 * 4, -1, -4):
+        end = min(top + 4, size)
+        if end < size:
+            a, b, c, d, rows = x[top], x[top + 1], x[top + 2], x[top + 3], triangle[top:end]
+            for j in range(np.uintp(end), np.uintp(size)):
+                a, b, c, d = (
+                    a - rows[0, j] * x[j],
+                    b - rows[1, j] * x[j],
+                    c - rows[2, j] * x[j],
+                    d - rows[3, j] * x[j],
+                )
+            x[top], x[top + 1], x[top + 2], x[top + 3] = a, b, c, d
+        for i in range(end - 1, top - 1, -1):
+            for j in range(i + 1, end):
+                x[i] -= triangle[i, j] * x[j]
+            x[i] /= triangle[i, i]
+
+
+@inner
+def substitute(triangle: Array, right: Array, transposed: bool) -> None:
+    """right ← R⁻ᵀ·right or R⁻¹·right.  triangle: R (f, f) or larger;  right: (f, b)"""
+    size = len(right)
+    for done in range(0, size, BLOCK):
+        length = min(BLOCK, size - done)
+        start, known = (done, 0) if transposed else (size - done - length, size - done)
+        if done:
+            panel = np.empty((length, done))
+            for i in range(length):
+                for j in range(done):
+                    panel[i, j] = triangle[j, start + i] if transposed else triangle[start + i, known + j]
+            product = np.dot(panel, right[known : known + done])
+            for i in range(length):
+                add_scaled(right[start + i], -1.0, product[i])
+        for step in range(length):
+            i = start + (step if transposed else length - 1 - step)
+            for j in range(start, i) if transposed else range(i + 1, start + length):
+                add_scaled(right[i], -(triangle[j, i] if transposed else triangle[i, j]), right[j])
+            scale = 1 / triangle[i, i]
+            for j in range(right.shape[1]):
+                right[i, j] *= scale
+
+
+@fused
+def _take_out(rows: Array, rest: Array, shares: Array) -> None:
+    """Take from `rest` its parts along up to four orthonormal rows, and add them to the shares."""
+    if len(rows) < 4:
+        for i in range(len(rows)):
+            share = dot(rows[i], rest)
+            add_scaled(rest, -share, rows[i])
+            shares[i] += share
+        return
+    a = b = c = d = 0.0
+    for j in range(len(rest)):
+        a, b, c, d = (
+            a + rows[0, j] * rest[j],
+            b + rows[1, j] * rest[j],
+            c + rows[2, j] * rest[j],
+            d + rows[3, j] * rest[j],
+        )
+    for j in range(len(rest)):
+        rest[j] -= a * rows[0, j] + b * rows[1, j] + c * rows[2, j] + d * rows[3, j]
+    shares[0], shares[1], shares[2], shares[3] = shares[0] + a, shares[1] + b, shares[2] + c, shares[3] + d
 
 
 @inner
@@ -44,7 +116,7 @@ def project(span: FreeSpan, size: int, row: Array, diagonal: float, column: Arra
 
     row: φ_j (r,), or without features G_j (m,);  diagonal: G_jj;  column: (f,);  rest: (r,)
     """
-    free, triangle, basis = span
+    (free, triangle, basis), row, column, rest = borrowed((span, row, column, rest))
     if not len(rest):
         for i in range(size):
             column[i] = row[free[i]]
@@ -54,10 +126,8 @@ def project(span: FreeSpan, size: int, row: Array, diagonal: float, column: Arra
     for i in range(size):
         column[i] = 0.0
     for _ in range(GRAM_SCHMIDT_PASSES):
-        for i in range(size):
-            share = dot(basis[i], rest)
-            add_scaled(rest, -share, basis[i])
-            column[i] += share
+        for top in range(0, size, 4):
+            _take_out(basis[top : min(top + 4, size)], rest, column[top:])
     return dot(rest, rest)
 
 
@@ -73,7 +143,7 @@ def append(span: FreeSpan, size: int, j: int, column: Array, rest: Array, remain
     return size + 1
 
 
-@inner
+@fused
 def rotate(upper: Array, lower: Array, cos: float, sin: float) -> None:
     for j in range(len(upper)):
         upper[j], lower[j] = cos * upper[j] + sin * lower[j], cos * lower[j] - sin * upper[j]
@@ -82,7 +152,7 @@ def rotate(upper: Array, lower: Array, cos: float, sin: float) -> None:
 @inner
 def remove(span: FreeSpan, size: int, place: int) -> int:
     """Delete a column of R, and rotate the rows below back into a triangle. Returns the new size."""
-    free, triangle, basis = span
+    free, triangle, basis = borrowed(span)
     for i in range(size):
         row = triangle[i, max(place, i - 1) : size]
         for j in range(len(row) - 1):

@@ -13,9 +13,9 @@ import numpy as np
 
 from oneout.arrays import Array, Indices, Mask
 from oneout.solver.compiled import compiled, inner
-from oneout.solver.vectors import add_scaled, assign
+from oneout.solver.kinks.span import substitute
+from oneout.solver.vectors import assign
 
-BLOCK = 24  # rows of a triangle that are substituted by loops; the rest is a matrix product
 PANEL = 64  # columns of M that are made at a time, so that their temporaries are small
 
 
@@ -33,37 +33,13 @@ class Tableau(NamedTuple):
 
 
 @inner
-def _substitute(triangle: Array, right: Array, transposed: bool) -> None:
-    """right ← R⁻ᵀ·right or R⁻¹·right.  triangle: R (f, f);  right: (f, b)"""
-    size = len(triangle)
-    for done in range(0, size, BLOCK):
-        length = min(BLOCK, size - done)
-        start, known = (done, 0) if transposed else (size - done - length, size - done)
-        if done:
-            panel = np.empty((length, done))
-            for i in range(length):
-                for j in range(done):
-                    panel[i, j] = triangle[j, start + i] if transposed else triangle[start + i, known + j]
-            product = np.dot(panel, right[known : known + done])
-            for i in range(length):
-                add_scaled(right[start + i], -1.0, product[i])
-        for step in range(length):
-            i = start + (step if transposed else length - 1 - step)
-            for j in range(start, i) if transposed else range(i + 1, start + length):
-                add_scaled(right[i], -(triangle[j, i] if transposed else triangle[i, j]), right[j])
-            scale = 1 / triangle[i, i]
-            for j in range(right.shape[1]):
-                right[i, j] *= scale
-
-
-@inner
 def _halves(triangle: Array, free: Indices, rows: Array, chosen: Indices) -> Array:
     """R⁻ᵀ·G_Fk, (f, b), for the b points k whose rows of G are chosen."""
     half = np.empty((len(free), len(chosen)))
     for place, k in enumerate(chosen):
         for i, j in enumerate(free):
             half[i, place] = rows[k, j]
-    _substitute(triangle, half, True)
+    substitute(triangle, half, True)
     return half
 
 
@@ -74,7 +50,7 @@ def _fill(columns: Array, rows: Array, chosen: Indices, own_half: Array, tableau
     columns, rows: (·, m), with the same numbering;  own_half: (f, chosen)
     """
     seen, free, others = np.dot(own_half.T, tableau.half), tableau.free, tableau.others
-    _substitute(tableau.triangle, own_half, False)
+    substitute(tableau.triangle, own_half, False)
     for place, k in enumerate(chosen):
         column, row = columns[k], rows[k]
         for i, j in enumerate(free):
@@ -96,8 +72,8 @@ def tableau_of(matrix: Array, free: Indices, triangle: Array) -> Tableau:
     for j in range(count):
         if not is_free[j]:
             others[found], found = j, found + 1
-    _substitute(triangle, inverse, True)
-    _substitute(triangle, inverse, False)
+    substitute(triangle, inverse, True)
+    substitute(triangle, inverse, False)
     swept, lebesgue, trace, largest = np.empty((count, count)), np.zeros(count), 0.0, 0.0
     for place, j in enumerate(free):
         total = 0.0

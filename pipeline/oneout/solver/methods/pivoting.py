@@ -181,8 +181,8 @@ class Pivoting(Method):
         return None
 
     def _is_one_patch(self, solved: Solved) -> bool:
-        if self.fitter.rank >= MANY_FEATURES:  # its paths gain from the order of a patch
-            return False
+        if min(max(self.fitter.rank, self.design.feature_count), len(solved.free)) >= MANY_FEATURES:
+            return False  # its paths gain from the order of a patch
         return self.fitter.whole and next(self._sizes(solved)) == len(self.groups.y)
 
     def _trace_all(self, solved: Solved, last: int) -> tuple[Array, Array, Array | None]:
@@ -252,6 +252,8 @@ class Pivoting(Method):
 
         def work(folds: Indices) -> Indices:
             folds = ledger.record(first, first.follow, folds) if first else folds
+            if self.fitter.rank and ledger.last_a is None and ledger.last >= 0:
+                folds = np.union1d(folds, [ledger.last])  # that is far cheaper than a fit of its own
             if len(folds) and size <= WHOLE:  # a larger second tableau would add to the peak of memory
                 folds = ledger.record(second(), second().polish, folds)
             return ledger.record(second(), second().refit, folds) if len(folds) else folds

@@ -1,0 +1,146 @@
+"""One fold of a piecewise linear loss on the tableau M. Nothing here is trusted.
+
+The coefficient a_k is driven to its new bound, and the solution moves along a column of M. At a breakpoint
+one point changes sides, which is one more sweep. Where the same points keep coming and going, a loose walk
+is shorter: it lets free coefficients leave their range. Then it takes the one that is farthest out off its
+kink and drives it back, until none is out. That is the dual simplex method with steepest edges.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oneout.arrays import Array, Mask
+from oneout.solver.borrowing import borrowed
+from oneout.solver.compiled import fused, inner, scalar
+from oneout.solver.elementary import to_bits
+from oneout.solver.kinks.bounds import Candidate
+from oneout.solver.kinks.polyline import Polylines, kink, plateau
+from oneout.solver.kinks.sweeps import Sweeps, swept_column
+from oneout.solver.kinks.tableau import Tableau
+from oneout.solver.precision import EPS
+from oneout.solver.vectors import add_scaled, assign
+
+MOST_SWEEPS = 320  # beyond this, a refit is cheaper
+PLACES = (1 << 20) - 1  # a search keeps the place in the last bits of its key, so that it vectorises
+TINY = 1e-200  # stands for zero in a denominator
+
+
+class Walk(NamedTuple):
+    """The state of a fold. The arrays have shape (m,), but some end with the watched points."""
+
+    loose: bool  # whether free coefficients may leave their range
+    x: Array  # −a on the free points, and p on the others
+    lower: Array  # the range in which x is optimal
+    upper: Array
+    diagonal: Array  # of the swept tableau
+    a: Array  # on the points that are not free
+    free: Mask
+    rate: Array  # of x, with the coefficient that is driven
+    lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free
+
+
+@scalar
+def limits(lines: Polylines, i: int, a: float, p: float, rounding: float, free: bool) -> tuple[float, ...]:
+    """A point's x, and the range in which it keeps its side."""
+    if free:
+        _, least, most = kink(lines, i, a, p < lines.y[i])
+        return -a, -most, -least
+    below, above = plateau(lines, i, a)
+    return p, min(below, p) - rounding / 2, max(above, p) + rounding / 2
+
+
+@fused
+def _first_breakpoint(walk: Walk, length: float) -> tuple[float, int]:
+    """The longest step up to `length` in which no point has to change sides, and what ends it or −1."""
+    x, lower, upper, rate, best = walk.x, walk.lower, walk.upper, walk.rate, 0
+    for i in range(len(rate)):
+        above, below = upper[i] - x[i], x[i] - lower[i]
+        room = above if rate[i] * length > 0 else below
+        haste = abs(rate[i]) / (room if room > TINY else TINY)
+        best = max(best, to_bits(0.0 if walk.free[i] & walk.loose else haste) & ~PLACES | i)
+    j = best & PLACES
+    shorter = ((upper[j] if rate[j] * length > 0 else lower[j]) - x[j]) / rate[j]
+    if best <= PLACES or not shorter / length < 1:
+        return length, -1
+    return shorter if shorter * length > 0 else 0.0, j
+
+
+@fused
+def _farthest_out(walk: Walk) -> int:
+    """The free point whose return to its range would move the function most, or −1."""
+    x, lower, upper, best = walk.x, walk.lower, walk.upper, 0
+    for i in range(len(walk.rate)):
+        under, over = lower[i] - x[i], x[i] - upper[i]
+        out = (under if under > over else over) - EPS * abs(x[i])
+        gain = abs(out * out / walk.diagonal[i])
+        best = max(best, to_bits(gain) & -np.intp(walk.free[i] & (out > 0)) & ~PLACES | i)
+    return best & PLACES if best > PLACES else -1
+
+
+@fused
+def _swept(walk: Walk, column: Array, j: int, drives: bool) -> float:
+    """Update the rate, the diagonal and the bounds for a sweep on j. If j `drives`, the rate is its own.
+
+    Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
+    """
+    _, _, _, _, diagonal, _, free, rate, lebesgue = walk
+    leaves, inverse = free[j], 1 / column[j]
+    total, squares = 0.0 if leaves else 1.0, 1.0
+    for i in range(len(column)):
+        entry = abs(column[i]) if free[i] else 0.0
+        total, squares = total + entry, squares + entry * entry
+    scale, ratio = total * abs(inverse), inverse if drives else rate[j] * inverse
+    for i in range(len(column)):
+        rate[i] = (0.0 if drives else rate[i]) - ratio * column[i]
+        diagonal[i] -= inverse * column[i] * column[i]
+        lebesgue[i] += scale * abs(column[i])
+    rate[j], diagonal[j], lebesgue[j], free[j] = -ratio if leaves else ratio, -inverse, scale, not leaves
+    return 0.0 if leaves else squares * inverse
+
+
+@inner
+def follow(
+    fit: Candidate, tableau: Tableau, walk: Walk, sweeps: Sweeps, k: int, own_column: Array, left: float
+) -> tuple[float, int]:
+    """Change a_k by `left`, to `walk.a[k]`. For a point outside the patch, k = −1.
+
+    own_column: that point's column of M, (m,). The same of the last tableau is left in `walk.rate`.
+    Returns a bound on the last ‖G_FF⁻¹‖, and the number of sweeps. A walk that gets stuck stops where it is.
+    """
+    fit, tableau, walk, sweeps, own_column = borrowed((fit, tableau, walk, sweeps, own_column))
+    lines, (loose, x, lower, upper, _, a, free, rate, _) = fit.lines, walk
+    inverse_norm, size, driven, rising = tableau.inverse_norm, np.intp(0), k, False
+    assign(rate, own_column)
+    for _ in range(MOST_SWEEPS if left else 0):
+        j = k if k >= 0 and free[k] else -1  # it leaves its kink before it moves
+        if left and j < 0:
+            length, j = _first_breakpoint(walk, left)
+            add_scaled(x[: len(rate)], length, rate)
+            rising, left = rate[j] * left > 0, left - length
+        if j < 0:
+            j = _farthest_out(walk) if loose else -1
+            if j < 0:
+                break
+        column, sign = sweeps.pivots[size], -1.0 if free[j] else 1.0
+        swept_column(sweeps, size, j, tableau.swept[j], column)
+        if not sign * column[j] > 0:
+            break
+        sweeps.points[size], sweeps.signs[size], size = j, sign, size + 1
+        inverse_norm += _swept(walk, column, j, free[j] and (loose or j == k))
+        if free[j]:  # `at` only tells which of two kinks is met
+            at = lines.y[j] + (-1.0 if a[j] == 0 and not rising else 1.0)
+            x[j], lower[j], upper[j] = limits(lines, j, a[j], at, 0.0, True)
+            if j == driven:
+                x[j], left = x[j] + left, 0.0
+        elif j != k:
+            at = kink(lines, j, -(lower[j] + upper[j]) / 2, True).position
+            a[j] = -(upper[j] if (x[j] > upper[j] if loose else rising) else lower[j])
+            if loose:
+                driven, left = j, a[j] + x[j]
+            x[j], lower[j], upper[j] = limits(lines, j, a[j], at, fit.rounding[j], False)
+    if driven != k:
+        swept_column(sweeps, size, k, own_column, rate)
+    for i in range(len(rate)):
+        a[i] = -min(max(x[i], lower[i]), upper[i]) if free[i] and i != k else a[i]
+    return inverse_norm, int(size)
