@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from oneout.arrays import Array, Indices
-from oneout.solver.grams.base import Gram
+from oneout.solver.kinks.bounds import Candidate
 from oneout.solver.kinks.ellipsoid import Ellipsoid
 from oneout.solver.kinks.fitting import Fitter, Solved
 from oneout.solver.kinks.folds import Traced
@@ -19,9 +19,9 @@ HOPELESS = 10.0  # tolerances: the folds to come are unlikely to raise the scale
 NOBODY = -1
 
 
-def is_near(distance: float, gram: Gram) -> bool:
-    """Whether this distance certifies a fold as a function, and not only at its own point."""
-    return distance * gram.largest_root <= TOLERANCE
+def is_near(distance: float, full: Candidate) -> bool:
+    """Whether this distance certifies a fold of this fit as a function, and not only at its own point."""
+    return distance * full.root.max() <= tolerance(full.p)
 
 
 class Ledger:
@@ -40,6 +40,7 @@ class Ledger:
     ) -> None:
         self.predictions, self.errors, self.shrink = predictions.copy(), np.fmin(errors, math.inf), shrink
         self.last, self.last_a, self.open = last, last_a, np.arange(len(errors))
+        self.last_guess: Array | None = None  # its latest coefficients, certified or not
         self.close()
 
     def keep(self, ellipsoid: Ellipsoid) -> None:
@@ -59,8 +60,9 @@ class Ledger:
                 stayed[batch] = ~out.escaped
                 self.improve(batch, out.predictions, out.errors)
                 row = min(int(batch.searchsorted(self.last)), len(batch) - 1)
-                if batch[row] == self.last and is_near(out.distances[row], patch.gram):
-                    self._keep_last(patch, out.a[row])
+                if batch[row] == self.last:
+                    self.last_guess = self._whole_last(patch, out.a[row])
+                    self.last_a = self.last_guess if is_near(out.distances[row], patch.full) else self.last_a
         self.close()
         return self.open[stayed[self.open]]
 
@@ -74,7 +76,7 @@ class Ledger:
             self.improve(fold, out.predictions, out.errors)
             if not self.errors[k] <= HOPELESS * tolerance(own.fit.p):
                 break
-            if k == self.last and is_near(own.bound.distance, fitter.gram):
+            if k == self.last and is_near(own.bound.distance, own.fit):
                 self.last_a = own.fit.a
         self.close()
 
@@ -84,12 +86,13 @@ class Ledger:
             folds, predictions, errors = folds[better], predictions[better], errors[better]
         self.predictions[folds], self.errors[folds] = predictions, errors
 
-    def _keep_last(self, patch: PatchSolver, on_patch: Array) -> None:
+    def _whole_last(self, patch: PatchSolver, on_patch: Array) -> Array:
         full, shrink = patch.full, self.shrink[self.last]
-        self.last_a = full.a.copy()
+        a = full.a.copy()
         low, high = shrink * full.lines.low[self.last], shrink * full.lines.high[self.last]
-        self.last_a[self.last] = min(max(full.a[self.last], low), high)
-        self.last_a[patch.points] = on_patch
+        a[self.last] = min(max(full.a[self.last], low), high)
+        a[patch.points] = on_patch
+        return a
 
     def close(self) -> None:
         is_open = self.errors[self.open] > TOLERANCE

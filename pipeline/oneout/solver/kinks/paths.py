@@ -48,13 +48,17 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         first[3, i] = tableau.swept[i, i]
     waste = 0.0  # how many more sweeps the long walks so far took than loose ones would have
     for fold, row in enumerate(batch.row):
-        b, free, lebesgue = a[fold], paths.free[fold], paths.lebesgue[fold]
+        b, free, lebesgue = (
+            a[fold],
+            paths.free[fold],
+            paths.lebesgue[fold, : count if watched == count else 0],
+        )
         rate = paths.rates[fold, :watched]
         walk = Walk(waste > LONG, now[0], now[1], now[2], now[3], b, free, rate, lebesgue)
         for field in range(len(first)):
             assign(now[field], first[field])
         assign(lebesgue, tableau.lebesgue)
-        lebesgue[watched:] = math.inf
+        paths.lebesgue[fold, len(lebesgue) :] = math.inf
         assign(b, fit.a)
         for i in range(count):
             free[i] = was_free[i]

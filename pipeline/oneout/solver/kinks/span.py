@@ -30,38 +30,47 @@ class FreeSpan(NamedTuple):
 def forward(triangle: Array, size: int, x: Array) -> None:
     """x ← R⁻ᵀx. Four rows share each load and store of x."""
     triangle, x = borrowed((triangle, x))
-    for top in range(0, size, 4):
-        end = min(top + 4, size)
-        for i in range(top, end):
-            x[i] /= triangle[i, i]
-            for j in range(i + 1, end):
-                x[j] -= x[i] * triangle[i, j]
-        if end < size and (x[top] or x[top + 1] or x[top + 2] or x[top + 3]):
-            a, b, c, d, rows = x[top], x[top + 1], x[top + 2], x[top + 3], triangle[top:end]
-            for j in range(np.uintp(end), np.uintp(size)):
-                x[j] -= a * rows[0, j] + b * rows[1, j] + c * rows[2, j] + d * rows[3, j]
+    for i in range(size % 4):
+        x[i] /= triangle[i, i]
+        add_scaled(x[i + 1 : size], -x[i], triangle[i, i + 1 : size])
+    for top in range(size % 4, size, 4):
+        e, f, g, h, rest = _four_rows(triangle, size, top, x)
+        a = rest[0] / e[0]
+        b = (rest[1] - a * e[1]) / f[1]
+        c = (rest[2] - a * e[2] - b * f[2]) / g[2]
+        d = (rest[3] - a * e[3] - b * f[3] - c * g[3]) / h[3]
+        rest[0], rest[1], rest[2], rest[3] = a, b, c, d
+        for j in range(np.uintp(4), np.uintp(len(rest) if a or b or c or d else 0)):
+            rest[j] -= a * e[j] + b * f[j] + c * g[j] + d * h[j]
 
 
 @inner
 def backward(triangle: Array, size: int, x: Array) -> None:
     """x ← R⁻¹x, in the same way."""
     triangle, x = borrowed((triangle, x))
-    for top in range((size - 1) // 4 * 4, -1, -4):
-        end = min(top + 4, size)
-        if end < size:
-            a, b, c, d, rows = x[top], x[top + 1], x[top + 2], x[top + 3], triangle[top:end]
-            for j in range(np.uintp(end), np.uintp(size)):
-                a, b, c, d = (
-                    a - rows[0, j] * x[j],
-                    b - rows[1, j] * x[j],
-                    c - rows[2, j] * x[j],
-                    d - rows[3, j] * x[j],
-                )
-            x[top], x[top + 1], x[top + 2], x[top + 3] = a, b, c, d
-        for i in range(end - 1, top - 1, -1):
-            for j in range(i + 1, end):
-                x[i] -= triangle[i, j] * x[j]
-            x[i] /= triangle[i, i]
+    for top in range(size - 4, -1, -4):
+        e, f, g, h, rest = _four_rows(triangle, size, top, x)
+        a, b, c, d = rest[0], rest[1], rest[2], rest[3]
+        for j in range(np.uintp(4), np.uintp(len(rest))):
+            a, b, c, d = a - e[j] * rest[j], b - f[j] * rest[j], c - g[j] * rest[j], d - h[j] * rest[j]
+        rest[3] = d = d / h[3]
+        rest[2] = c = (c - g[3] * d) / g[2]
+        rest[1] = b = (b - f[2] * c - f[3] * d) / f[1]
+        rest[0] = (a - e[1] * b - e[2] * c - e[3] * d) / e[0]
+    for i in range(size % 4 - 1, -1, -1):
+        x[i] = (x[i] - dot(triangle[i, i + 1 : size], x[i + 1 : size])) / triangle[i, i]
+
+
+@fused
+def _four_rows(triangle: Array, size: int, top: int, x: Array) -> tuple[Array, ...]:
+    """The rows from `top` on, and x, each from that column on."""
+    return (
+        triangle[top, top:],
+        triangle[top + 1, top:],
+        triangle[top + 2, top:],
+        triangle[top + 3, top:],
+        x[top:size],
+    )
 
 
 @inner

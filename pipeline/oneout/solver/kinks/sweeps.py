@@ -63,11 +63,12 @@ def swept_column(sweeps: Sweeps, count: int, j: int, first: Array, column: Array
         _sweep(column, t < start, pivots[t], points[t], signs[t])
     for t in range(fours, count, 4):
         at = np.uintp(points[t]), np.uintp(points[t + 1]), np.uintp(points[t + 2]), np.uintp(points[t + 3])
+        e, f, g, h = pivots[t], pivots[t + 1], pivots[t + 2], pivots[t + 3]
         entries = column[at[0]], column[at[1]], column[at[2]], column[at[3]]
-        a, entries = _swept_entries(entries, at, 0, pivots[t], signs[t])
-        b, entries = _swept_entries(entries, at, 1, pivots[t + 1], signs[t + 1])
-        c, entries = _swept_entries(entries, at, 2, pivots[t + 2], signs[t + 2])
-        d, entries = _swept_entries(entries, at, 3, pivots[t + 3], signs[t + 3])
+        a, entries = _swept_entries(entries, at, 0, e, signs[t])
+        b, entries = _swept_entries(entries, at, 1, f, signs[t + 1])
+        c, entries = _swept_entries(entries, at, 2, g, signs[t + 2])
+        d, entries = _swept_entries(entries, at, 3, h, signs[t + 3])
         for i in range(len(column)):
-            column[i] -= a * pivots[t, i] + b * pivots[t + 1, i] + c * pivots[t + 2, i] + d * pivots[t + 3, i]
+            column[i] -= a * e[i] + b * f[i] + c * g[i] + d * h[i]
         column[at[0]], column[at[1]], column[at[2]], column[at[3]] = entries

@@ -19,7 +19,7 @@ from oneout.solver.kinks.polyline import Polylines, kink, plateau
 from oneout.solver.kinks.sweeps import Sweeps, swept_column
 from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.precision import EPS
-from oneout.solver.vectors import add_scaled, assign
+from oneout.solver.vectors import add_scaled, assign, dot
 
 MOST_SWEEPS = 320  # beyond this, a refit is cheaper
 PLACES = (1 << 20) - 1  # a search keeps the place in the last bits of its key, so that it vectorises
@@ -37,7 +37,7 @@ class Walk(NamedTuple):
     a: Array  # on the points that are not free
     free: Mask
     rate: Array  # of x, with the coefficient that is driven
-    lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free
+    lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free; or empty, to save time
 
 
 @scalar
@@ -85,17 +85,25 @@ def _swept(walk: Walk, column: Array, j: int, drives: bool) -> float:
     Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
     """
     _, _, _, _, diagonal, _, free, rate, lebesgue = walk
-    leaves, inverse = free[j], 1 / column[j]
-    total, squares = 0.0 if leaves else 1.0, 1.0
+    leaves, inverse, squares = free[j], 1 / column[j], 1.0
+    ratio = inverse if drives else rate[j] * inverse
+    if drives:
+        rate[:] = 0.0
     for i in range(len(column)):
-        entry = abs(column[i]) if free[i] else 0.0
-        total, squares = total + entry, squares + entry * entry
-    scale, ratio = total * abs(inverse), inverse if drives else rate[j] * inverse
-    for i in range(len(column)):
-        rate[i] = (0.0 if drives else rate[i]) - ratio * column[i]
+        rate[i] -= ratio * column[i]
         diagonal[i] -= inverse * column[i] * column[i]
-        lebesgue[i] += scale * abs(column[i])
-    rate[j], diagonal[j], lebesgue[j], free[j] = -ratio if leaves else ratio, -inverse, scale, not leaves
+    if len(lebesgue):
+        total = 0.0 if leaves else 1.0
+        for i in range(len(column)):
+            entry = abs(column[i]) if free[i] else 0.0
+            total, squares = total + entry, squares + entry * entry
+        scale = total * abs(inverse)
+        for i in range(len(column)):
+            lebesgue[i] += scale * abs(column[i])
+        lebesgue[j] = scale
+    elif not leaves:
+        squares += dot(column, column)
+    rate[j], diagonal[j], free[j] = -ratio if leaves else ratio, -inverse, not leaves
     return 0.0 if leaves else squares * inverse
 
 

@@ -75,5 +75,5 @@ class Windows:
         fold = Ties(fitter, self.ties.levers).exchanged(a, AIM / self.gram.largest_root)
         error = fold.bound.distance * fold.fit.root[k] + fold.fit.rounding[k]
         ledger.improve(np.array([k]), fold.fit.p[[k]], np.array([error]))
-        if k == ledger.last and is_near(fold.bound.distance, self.gram):
+        if k == ledger.last and is_near(fold.bound.distance, fold.fit):
             ledger.last_a = fold.fit.a

@@ -24,7 +24,7 @@ from oneout.solver.methods.chord_setup import AIM, begin, capped, compliances, l
 from oneout.solver.methods.chord_steps import ROUNDS, advance
 from oneout.solver.methods.refit import Refit, Trials
 from oneout.solver.objective import Solution
-from oneout.solver.precision import TOLERANCE, settled_tolerance
+from oneout.solver.precision import TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
 SMALL = 100  # up to this size, one compiled call fits a whole sample
@@ -127,12 +127,13 @@ class Chord(Refit):
 
     @cached_property
     def _least_eigenvalue(self) -> float:
-        """A lower bound, or 0 if Lemma 2.3 gains nothing from it. Only a large gap is worth its price."""
+        """A lower bound, or 0 if Lemma 2.3 cannot certify with it. Only a large gap is worth its price."""
         gram, full = self.objective.gram, self.full
         if (matrix := gram.as_matrix()) is None or full.gap * gram.largest_root**2 < AIM / 4:
             return 0.0
         least = float(eigvalsh(matrix, subset_by_index=(0, 0))[0]) - gram.precision * gram.trace
-        return least if full.rounding @ full.rounding < least * full.gap else 0.0
+        helps = full.rounding @ full.rounding * gram.diagonal.min() < least * tolerance(full.p) ** 2
+        return least if helps else 0.0
 
     def _notes(self, points: Indices, drop: bool, push: Array, verified: bool) -> NDArray[np.void]:
         objective, notes = self.objective, np.zeros(len(points), NOTE)

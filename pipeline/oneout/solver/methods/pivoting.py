@@ -23,7 +23,7 @@ from oneout.solver.kinks.fitting import FEW, LARGEST_PATCH, MOST_ROWS, WHOLE, Fi
 from oneout.solver.kinks.ledger import Ledger, is_near
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.kinks.polyline import Polylines
-from oneout.solver.kinks.smoothing import smoothed_fit
+from oneout.solver.kinks.smoothing import Smoothed, smoothed_fit
 from oneout.solver.kinks.ties import Ties, levers_of
 from oneout.solver.kinks.whole import fold_whole
 from oneout.solver.kinks.windows import Windows
@@ -148,7 +148,7 @@ class Pivoting(Method):
         chosen = groups.member[points] if groups.merged else points
         a, last, tied = solved.fit.a, groups.member[-1], self._tied(solved)
         predictions, errors = solved.fit.p, np.where(moves, math.inf, errors)
-        last_a = None if moves[last] else a
+        last_a, guess = None if moves[last] else a, None
         if traced := tied is None and self._is_one_patch(solved):
             predictions, fold_errors, traced_a = self._trace_all(solved, last)
             last_a = traced_a if a[last] else last_a
@@ -163,19 +163,28 @@ class Pivoting(Method):
                     ledger.keep(Ellipsoid(tied, self.fitter.gram))
             if len(ledger.open):
                 self._solve(self._base(solved), ledger, traced)
-            predictions, errors, last_a = ledger.predictions, ledger.errors, ledger.last_a
-        last_a = self._refitted(last) if last_a is None else last_a
+            predictions, errors, last_a, guess = (
+                ledger.predictions,
+                ledger.errors,
+                ledger.last_a,
+                ledger.last_guess,
+            )
+        last_a = self._refitted(last, guess) if last_a is None else last_a
         last_alpha = None if last_a is None else groups.without_last(last_a)
         return Folds(predictions[chosen], errors[chosen], last_alpha)
 
-    def _refitted(self, k: int) -> Array | None:
+    def _refitted(self, k: int, guess: Array | None) -> Array | None:
         """The coefficients of fold k, certified at every point as a full fit is."""
-        fitter = self.fitter.without(k, 1 - 1 / self.groups.counts[k])
-        for from_full_fit in (True, False) if len(fitter.gram) <= WHOLE and not fitter.rank else (False,):
+        fitter, full = self.fitter.without(k, 1 - 1 / self.groups.counts[k]), self.certified.solved
+        guess = guess if fitter.rank >= MANY_FEATURES else None  # a few are quicker to fit from scratch
+        has_start = len(fitter.gram) <= WHOLE and (guess is not None or not fitter.rank)
+        for warm in (True, False) if has_start else (False,):
             fold = type(self)(self.training, self.weight)
             fold.fitter = fitter
-            if from_full_fit:
-                fold.first = fitter.refined(self.certified.solved)
+            if warm and guess is not None:
+                fold.first = fitter.from_smoothed(Smoothed(guess, full.fit.p, fitter.lines.room(guess) > 0))
+            elif warm:
+                fold.first = fitter.refined(full)
             with suppress(NotCertified):
                 return fold.certified.solved.fit.a
         return None
@@ -191,7 +200,7 @@ class Pivoting(Method):
         predictions, errors, last_a, distance = fold_whole(
             solved.fit, solved.span, solved.drift, matrix, precision, counts, last
         )
-        return predictions, errors, last_a if is_near(distance, gram) else None
+        return predictions, errors, last_a if is_near(distance, solved.fit) else None
 
     def _tied(self, solved: Solved) -> Solved | None:
         """The fit whose tied points all have room, if many tie."""
@@ -252,8 +261,6 @@ class Pivoting(Method):
 
         def work(folds: Indices) -> Indices:
             folds = ledger.record(first, first.follow, folds) if first else folds
-            if self.fitter.rank and ledger.last_a is None and ledger.last >= 0:
-                folds = np.union1d(folds, [ledger.last])  # that is far cheaper than a fit of its own
             if len(folds) and size <= WHOLE:  # a larger second tableau would add to the peak of memory
                 folds = ledger.record(second(), second().polish, folds)
             return ledger.record(second(), second().refit, folds) if len(folds) else folds

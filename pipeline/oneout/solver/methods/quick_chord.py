@@ -5,6 +5,7 @@ from oneout.solver.methods.precise.costs import descends, fold_work, is_cheap, i
 from oneout.solver.training import Training
 
 SWAMPED = 3e7  # beyond this C·trace, the rounding of G·a seldom leaves the chord method a certificate
+STEEP_SWAMPED = 1e7  # near a kink on many features, a descent is quicker from here on
 FEW = 1024  # with more points, it is worth a try even so
 DEARER = 8  # near a kink, a precise fold from the full fit costs this many of the usual ones
 
@@ -22,7 +23,8 @@ class QuickChord(_BeforePrecise):
     @classmethod
     def supports(cls, training: Training, weight: float) -> bool:
         design = training.design
-        swamped = design.n <= FEW and weight * design.gram.trace > SWAMPED and design.has_few_features
+        most = STEEP_SWAMPED if training.curve.steep and descends(training) else SWAMPED
+        swamped = design.n <= FEW and weight * design.gram.trace > most and design.has_few_features
         return super().supports(training, weight) and is_cheap(training) and not swamped
 
     @property
