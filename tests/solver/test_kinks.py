@@ -117,7 +117,7 @@ def walked(patch, k, loose):
     x, lower, upper = np.array(_limits(fit, tableau.is_free)).T.copy()
     lower[k], upper[k], a = -np.inf, np.inf, fit.a * (np.arange(count) != k)
     diagonal, free = tableau.swept.diagonal().copy(), tableau.is_free.copy()
-    state = walk.Walk(loose, x, lower, upper, diagonal, a, free, np.empty(count), np.zeros(count))
+    state = walk.Position(loose, x, lower, upper, diagonal, a, free, np.empty(count), np.zeros(count))
     sweeps = Sweeps(np.empty((320, count)), np.empty(320, np.intp), np.empty(320))
     return state, _followed(fit, tableau, state, sweeps, k)
 

@@ -16,7 +16,7 @@ from oneout.solver.kinks.folds import Patch, Route, screened_norm
 from oneout.solver.kinks.polyline import plateau
 from oneout.solver.kinks.span import backward, rotate
 from oneout.solver.precision import ROUNDING
-from oneout.solver.vectors import add_chosen, assign, dot
+from oneout.solver.vectors import add_chosen, add_scaled, assign, dot
 
 MOST_DAMPING = 1e100  # stands for infinity at a point without room
 
@@ -32,14 +32,25 @@ class Split(NamedTuple):
 
 @inner
 def split(
-    patch: Patch, rows: Array, rank: int, row: Array, own_root: float, free: Indices, weights: Array
+    patch: Patch,
+    rows: Array,
+    rank: int,
+    row: Array,
+    own_root: float,
+    free: Indices,
+    weights: Array,
+    known: Array,
 ) -> Split:
     """ψ = row − λᵀ·rows[F], with its rounding.
 
     rows: Φ (m, rank), or G (m, m) if rank = 0;  row: the same for point k;  free, weights: (f,)
+    known: λᵀ·rows[F], or empty
     """
     root, rest, scale = patch.fit.root, row.copy(), own_root
-    add_chosen(rest, np.negative(weights), rows, free)
+    if len(known):
+        add_scaled(rest, -1.0, known)
+    else:
+        add_chosen(rest, np.negative(weights), rows, free)
     for place, i in enumerate(free):
         scale += abs(weights[place]) * root[i]
     noise, values = patch.precision * scale, np.empty(len(root))

@@ -14,9 +14,10 @@ from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screen
 from oneout.solver.kinks.polyline import Polylines, scale_box
 from oneout.solver.kinks.sweeps import Sweeps
 from oneout.solver.kinks.tableau import Tableau
-from oneout.solver.kinks.walk import MOST_SWEEPS, Walk, follow, limits
+from oneout.solver.kinks.walk import MOST_SWEEPS, Position, follow, limits
 from oneout.solver.vectors import add_scaled, assign, dot
 
+SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch
 LONG = 16  # sweeps. Shorter walks are not worth loosening.
 LOOSE_SWEEPS = 2.2  # that a loose walk takes for each point that changes sides, or a little more
 
@@ -25,7 +26,7 @@ class Paths(NamedTuple):
     """Where the paths of b folds end."""
 
     free: Mask  # (b, m)
-    rates: Array  # the last dx/da_k, (b, m). On the free points it is G_FF⁻¹·G_Fk.
+    rates: Array  # G_FF⁻¹·G_Fk on the free points, and 0 on the others, (b, m)
     lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free, (b, m)
     inverse_norms: Array  # bounds on the new ‖G_FF⁻¹‖, (b,)
 
@@ -48,13 +49,9 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         first[3, i] = tableau.swept[i, i]
     waste = 0.0  # how many more sweeps the long walks so far took than loose ones would have
     for fold, row in enumerate(batch.row):
-        b, free, lebesgue = (
-            a[fold],
-            paths.free[fold],
-            paths.lebesgue[fold, : count if watched == count else 0],
-        )
-        rate = paths.rates[fold, :watched]
-        walk = Walk(waste > LONG, now[0], now[1], now[2], now[3], b, free, rate, lebesgue)
+        b, free, rate = a[fold], paths.free[fold], paths.rates[fold, :watched]
+        lebesgue = paths.lebesgue[fold, : count if watched == count else 0]  # a retry watches all
+        walk = Position(waste > LONG, now[0], now[1], now[2], now[3], b, free, rate, lebesgue)
         for field in range(len(first)):
             assign(now[field], first[field])
         assign(lebesgue, tableau.lebesgue)
@@ -69,6 +66,9 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         if 0 <= k < watched:
             walk.lower[k], walk.upper[k] = -math.inf, math.inf
         paths.inverse_norms[fold], size = follow(fit, tableau, walk, sweeps, k, columns[row], change)
+        stays, rates = k >= 0 and free[k], paths.rates[fold]
+        for i in range(count):
+            rates[i] = i == k if stays else rates[i] if free[i] else 0.0
         if size >= LONG and not walk.loose:
             waste += size
             for i in range(watched):
@@ -111,6 +111,7 @@ def _certify(
     root, count, was_free = fit.root, len(fit.a), tableau.is_free
     lines = Polylines(fit.lines.y, fit.lines.low.copy(), fit.lines.high.copy(), fit.lines.epsilon)
     change, p, rounding, points = np.empty(count), np.empty(count), np.empty(count), np.empty(count, np.intp)
+    needs, products = 0, np.empty((len(batch.row), 0))
     for fold, k in enumerate(batch.row):
         move, row, outside, own_root = moves[fold], rows[k], batch.outside[fold], batch.root[fold]
         total, size = abs(outside) * own_root, 0
@@ -142,10 +143,14 @@ def _certify(
             distance = min(distance, plain.bound.distance)
             error = distance * own_root
             if aim < error < math.inf:
-                weights = np.empty(size)
+                weights, needs = np.empty(size), needs + 1
                 for place, i in enumerate(free.points):
-                    weights[place] = i == k if batch.members and paths.free[fold, k] else paths.rates[fold, i]
-                parts = own_row.split(patch, tableau.matrix, np.intp(0), row, own_root, free.points, weights)
+                    weights[place] = paths.rates[fold, i]
+                if needs == SOME and fold < 2 * SOME and 2 * size > count:
+                    products = np.dot(paths.rates, tableau.matrix)
+                parts = own_row.split(
+                    patch, tableau.matrix, np.intp(0), row, own_root, free.points, weights, products[fold]
+                )
                 for way in (sharp, plain):
                     error = min(error, own_row.error(patch, candidate, patch.drift, free, parts, way))
         if batch.members:

@@ -38,7 +38,7 @@ def _sharpest(
     project(span, size, row, own_root**2, column, np.empty(rank))
     weights = column.copy()
     backward(span.triangle, size, weights)
-    parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights)
+    parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights, row[:0])
     error = min(plain.bound.distance * own_root, own_row.error(patch, candidate, drift, free, parts, plain))
     if error > aim:
         correction, shift = bounds.corrected(candidate, free, rows, span, patch.precision - ROUNDING)
@@ -49,7 +49,7 @@ def _sharpest(
         )
     if aim < error < math.inf:
         weights = own_row.damped_weights(span.triangle, column, free, way.bound)
-        parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights)
+        parts = own_row.split(patch, rows, rank, row, own_root, free.points, weights, row[:0])
         error = min(error, own_row.error(patch, candidate, drift, free, parts, way))
     return error, way.bound.distance
 

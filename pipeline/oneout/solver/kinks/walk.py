@@ -1,4 +1,4 @@
-"""One fold of a piecewise linear loss on the tableau M. Nothing here is trusted.
+"""One fold of a piecewise linear loss on the tableau M. Its coefficients are not trusted.
 
 The coefficient a_k is driven to its new bound, and the solution moves along a column of M. At a breakpoint
 one point changes sides, which is one more sweep. Where the same points keep coming and going, a loose walk
@@ -26,7 +26,7 @@ PLACES = (1 << 20) - 1  # a search keeps the place in the last bits of its key, 
 TINY = 1e-200  # stands for zero in a denominator
 
 
-class Walk(NamedTuple):
+class Position(NamedTuple):
     """The state of a fold. The arrays have shape (m,), but some end with the watched points."""
 
     loose: bool  # whether free coefficients may leave their range
@@ -51,7 +51,7 @@ def limits(lines: Polylines, i: int, a: float, p: float, rounding: float, free: 
 
 
 @fused
-def _first_breakpoint(walk: Walk, length: float) -> tuple[float, int]:
+def _first_breakpoint(walk: Position, length: float) -> tuple[float, int]:
     """The longest step up to `length` in which no point has to change sides, and what ends it or −1."""
     x, lower, upper, rate, best = walk.x, walk.lower, walk.upper, walk.rate, 0
     for i in range(len(rate)):
@@ -67,7 +67,7 @@ def _first_breakpoint(walk: Walk, length: float) -> tuple[float, int]:
 
 
 @fused
-def _farthest_out(walk: Walk) -> int:
+def _farthest_out(walk: Position) -> int:
     """The free point whose return to its range would move the function most, or −1."""
     x, lower, upper, best = walk.x, walk.lower, walk.upper, 0
     for i in range(len(walk.rate)):
@@ -79,7 +79,7 @@ def _farthest_out(walk: Walk) -> int:
 
 
 @fused
-def _swept(walk: Walk, column: Array, j: int, drives: bool) -> float:
+def _swept(walk: Position, column: Array, j: int, drives: bool) -> float:
     """Update the rate, the diagonal and the bounds for a sweep on j. If j `drives`, the rate is its own.
 
     Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
@@ -109,7 +109,7 @@ def _swept(walk: Walk, column: Array, j: int, drives: bool) -> float:
 
 @inner
 def follow(
-    fit: Candidate, tableau: Tableau, walk: Walk, sweeps: Sweeps, k: int, own_column: Array, left: float
+    fit: Candidate, tableau: Tableau, walk: Position, sweeps: Sweeps, k: int, own_column: Array, left: float
 ) -> tuple[float, int]:
     """Change a_k by `left`, to `walk.a[k]`. For a point outside the patch, k = −1.
 
