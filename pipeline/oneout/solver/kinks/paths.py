@@ -26,7 +26,7 @@ class Paths(NamedTuple):
     """Where the paths of b folds end."""
 
     free: Mask  # (b, m)
-    rates: Array  # G_FF⁻¹·G_Fk on the free points, and 0 on the others, (b, m)
+    rates: Array  # G_FF⁻¹·G_Fk on the free points, (b, m)
     lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free, (b, m)
     inverse_norms: Array  # bounds on the new ‖G_FF⁻¹‖, (b,)
 
@@ -40,20 +40,22 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
     """
     fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))
     lines, count, watched, was_free = fit.lines, len(fit.a), batch.watched, tableau.is_free
-    first, now = np.empty((4, watched)), np.empty((4, watched))
+    first = np.empty((4, watched))
     sweeps = Sweeps(np.empty((MOST_SWEEPS, watched)), np.empty(MOST_SWEEPS, np.intp), np.empty(MOST_SWEEPS))
     for i in range(watched):
         first[0, i], first[1, i], first[2, i] = limits(
             lines, i, fit.a[i], fit.p[i], fit.rounding[i], was_free[i]
         )
         first[3, i] = tableau.swept[i, i]
+    now = first.copy()
     waste = 0.0  # how many more sweeps the long walks so far took than loose ones would have
     for fold, row in enumerate(batch.row):
         b, free, rate = a[fold], paths.free[fold], paths.rates[fold, :watched]
         lebesgue = paths.lebesgue[fold, : count if watched == count else 0]  # a retry watches all
         walk = Position(waste > LONG, now[0], now[1], now[2], now[3], b, free, rate, lebesgue)
-        for field in range(len(first)):
-            assign(now[field], first[field])
+        assign(walk.x, first[0])
+        if walk.loose:
+            assign(walk.diagonal, first[3])
         assign(lebesgue, tableau.lebesgue)
         paths.lebesgue[fold, len(lebesgue) :] = math.inf
         assign(b, fit.a)
@@ -66,13 +68,25 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         if 0 <= k < watched:
             walk.lower[k], walk.upper[k] = -math.inf, math.inf
         paths.inverse_norms[fold], size = follow(fit, tableau, walk, sweeps, k, columns[row], change)
-        stays, rates = k >= 0 and free[k], paths.rates[fold]
-        for i in range(count):
-            rates[i] = i == k if stays else rates[i] if free[i] else 0.0
+        for j in sweeps.points[:size]:
+            walk.lower[j], walk.upper[j] = first[1, j], first[2, j]
+        if 0 <= k < watched:
+            walk.lower[k], walk.upper[k] = first[1, k], first[2, k]
+        for i in range(watched if k >= 0 and free[k] else 0):
+            rate[i] = i == k
         if size >= LONG and not walk.loose:
             waste += size
             for i in range(watched):
                 waste -= LOOSE_SWEEPS * (free[i] != was_free[i])
+
+
+@inner
+def _on_free(paths: Paths) -> Array:
+    """The rates, set to 0 off the free points."""
+    for fold, rates in enumerate(paths.rates):
+        for i in range(len(rates)):
+            rates[i] = rates[i] if paths.free[fold, i] else 0.0
+    return paths.rates
 
 
 @inner
@@ -147,7 +161,7 @@ def _certify(
                 for place, i in enumerate(free.points):
                     weights[place] = paths.rates[fold, i]
                 if needs == SOME and fold < 2 * SOME and 2 * size > count:
-                    products = np.dot(paths.rates, tableau.matrix)
+                    products = np.dot(_on_free(paths), tableau.matrix)
                 parts = own_row.split(
                     patch, tableau.matrix, np.intp(0), row, own_root, free.points, weights, products[fold]
                 )

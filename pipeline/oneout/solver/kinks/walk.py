@@ -33,7 +33,7 @@ class Position(NamedTuple):
     x: Array  # −a on the free points, and p on the others
     lower: Array  # the range in which x is optimal
     upper: Array
-    diagonal: Array  # of the swept tableau
+    diagonal: Array  # of the swept tableau, if it is loose
     a: Array  # on the points that are not free
     free: Mask
     rate: Array  # of x, with the coefficient that is driven

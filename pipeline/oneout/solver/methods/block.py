@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from oneout.arrays import Array, Indices
 from oneout.model.losses import POWER, Form
@@ -52,7 +53,7 @@ class Room(NamedTuple):
     order: Indices  # (most members,)
 
 
-@compiled
+@register_jitable
 def room_for(most: int) -> Room:
     shape = most, most + STAGGER
     return Room(np.empty(shape), np.empty(shape), np.empty((VECTORS, most)), np.empty(most, np.intp))
