@@ -8,7 +8,7 @@ from oneout.solver.elementary import product_error
 from oneout.solver.precision import EPS
 
 LANES = 16  # independent sums, so that the loop vectorises without being reordered
-RUN = 8  # terms of `row_sum` between two carries; Lemma 1.3 allows no more
+RUN = 8  # terms of `row_sum` between two carries, as the proof of Lemma 1.3 assumes
 
 
 @strict
