@@ -64,6 +64,26 @@ def test_folds_that_float64_cannot_certify_need_no_refits(name, loss, monkeypatc
     assert_matches_refits(fit, gram, y, loss, 1000.0, folds=np.flatnonzero(fit.alpha)[::40])
 
 
+def guide_of(name, n, weight):
+    method = method_of(OnPoints, *sample_of(name, n, HINGE), HINGE, weight)
+    full = method.fit()
+    return method, full, method._guide, np.flatnonzero(full.alpha)
+
+
+@pytest.mark.parametrize(("name", "goes_on"), [("spline 2", True), ("spline 3", False)])
+def test_a_guide_goes_on_only_if_most_of_its_probes_converge(name, goes_on):
+    *_, guide, support = guide_of(name, 256, 100.0)
+    found = np.concatenate([folds for folds, _ in guide.folds_near(support)])
+    assert len(set(found)) == len(found)
+    assert len(found) > 0.8 * len(support) if goes_on else len(found) <= 16
+
+
+def test_a_guide_foresees_how_far_folds_move():
+    method, full, guide, support = guide_of("spline 1", 64, 0.01)
+    moves = np.abs(method.folds(support).predictions - full.predictions[support])
+    np.testing.assert_allclose(guide.moves()[support], moves, rtol=0.01)
+
+
 def test_a_wrong_guide_changes_no_result(monkeypatch):
     gram, y = sample_of("spline 2", 64, HINGE)
     method, points = method_of(OnPoints, gram, y, HINGE, 100.0), np.arange(64)

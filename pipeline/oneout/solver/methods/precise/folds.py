@@ -21,6 +21,7 @@ AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
+LEAST_MOVE = 1e-6  # a fold scales it by the share of |y| that it will move, but by no less than this
 WARM_STEP = 1e-6  # the same, from a start that is right up to the rounding of float64
 SHRINK = 100  # from one round to the next,
 GENTLY = 10  # or less while a matrix's predictions move, since each point that overshoots a kink costs a step
@@ -114,11 +115,11 @@ def refine_folds(
     hessian: Hessian,
     groups: Indices,
     own_weights: Array,
-    share: float,
+    shares: Array,
 ) -> tuple[Array, Array]:
     """The prediction and its error for each of the groups, whose weight becomes its own weight.
 
-    groups, own_weights, results: (folds,).
+    groups, own_weights, shares, results: (folds,).
     """
     predictions, errors, weights = np.zeros(len(groups)), np.full(len(groups), math.inf), w.copy()
     first = residuals_of(form, space, start)
@@ -130,7 +131,7 @@ def refine_folds(
         copy_into(own, hessian, space)
         assign(weights, w)
         weights[k] = own_weights[fold]
-        p, distance = refine(form, space, weights, iterate, now, own, space.root[k], share)
+        p, distance = refine(form, space, weights, iterate, now, own, space.root[k], shares[fold])
         predictions[fold] = p[k]
         errors[fold] = distance * space.root[k] + EPS * abs(p[k]) + _sensitivity(space, iterate, own, k)
     return predictions, errors

@@ -27,6 +27,7 @@ from oneout.solver.methods.precise.descent import Descent
 from oneout.solver.methods.precise.folds import (
     AIM,
     FIRST_STEP,
+    LEAST_MOVE,
     WARM_STEP,
     certify_folds,
     refine,
@@ -111,8 +112,9 @@ class Precise(Method):
             better = bounds < errors[folds]
             predictions[folds[better]], errors[folds[better]] = values[better], bounds[better]
 
-        def improve(folds: Indices, start: Doubled, hessian: Hessian, step: float) -> None:
-            keep(folds, *refine_folds(self.form, space, w, start, hessian, folds, own_weights[folds], step))
+        def improve(folds: Indices, start: Doubled, hessian: Hessian, step: float | Array) -> None:
+            steps = np.full(len(folds), step)
+            keep(folds, *refine_folds(self.form, space, w, start, hessian, folds, own_weights[folds], steps))
 
         for folds, a, v in self._guided(moving, own_weights):
             if not len(space.matrix):
@@ -120,7 +122,8 @@ class Precise(Method):
             for j in np.flatnonzero(errors[folds] > TOLERANCE):
                 improve(folds[j : j + 1], self._zero()._replace(a=a[j], v=v[j]), self._shared, WARM_STEP)
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
-            improve(left, full, self._shared, FIRST_STEP)
+            moves = self._guide.moves()[left].clip(LEAST_MOVE, 1) if self._guide else 1.0
+            improve(left, full, self._shared, FIRST_STEP * moves)
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
             improve(left, self._zero(), Hessian.flat(space), FIRST_STEP)
@@ -135,9 +138,16 @@ class Precise(Method):
                 return self._hessian.for_folds(self.space)
         return self._hessian
 
+    @cached_property
+    def _guide(self) -> Guide | None:
+        training = self.training
+        if descends(training) or not training.curve.steep or len(self._hessian.lower) < FEWEST_TO_GUIDE:
+            return None
+        return Guide(training, self.weight, self._full.a, self._p)
+
     def _guided(self, groups: Indices, own_weights: Array) -> Iterator[tuple[Indices, Array, Array]]:
         """Panels of these groups, with a start for each fold: its coefficients and its weights."""
-        space, full, steep = self.space, self._full, self.training.curve.steep
+        space, full = self.space, self._full
         if not len(groups):
             return
         if descends(self.training):
@@ -146,8 +156,8 @@ class Precise(Method):
                 for part in panels(len(groups), len(full.a), CACHED_PANEL):
                     a, shifts = starts(groups[part])
                     yield groups[part], a, np.add(full.v, shifts, order="C")
-        elif steep and len(self._hessian.lower) >= FEWEST_TO_GUIDE:
-            for folds, a in Guide(self.training, self.weight, full.a, self._p).folds_near(groups):
+        elif self._guide:
+            for folds, a in self._guide.folds_near(groups):
                 yield folds, a, a @ space.features
 
     def _starts_on_features(self, own_weights: Array) -> Callable[[Indices], tuple[Array, Array]]:
