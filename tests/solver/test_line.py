@@ -107,6 +107,19 @@ def test_a_response_beside_stiff_points_has_no_diagonal_entry_too_small(name):
     assert np.all(shares <= 1 + 1e-14) and np.all(shares >= 1 - response.diagonal_doubt - 1e-14)
 
 
+@pytest.mark.parametrize("name", ["matern", "spline 3"])
+@pytest.mark.parametrize("stiffness", [1e2, 1e11])
+@pytest.mark.parametrize("quick_inverse", [0, len(X)], ids=["of the few", "of all"])
+def test_a_whole_response_to_a_few_curvatures_keeps_its_digits(name, stiffness, quick_inverse, monkeypatch):
+    monkeypatch.setattr("oneout.solver.grams.dense.QUICK_INVERSE", quick_inverse)
+    matrix, curvature = np.array(exact.gram(name, X).tolist(), float), np.zeros(len(X))
+    curvature[[0, 1, 5, 9]] = stiffness * np.array([1, 0.1, 1e-4, 0.01])
+    g = mp.matrix(matrix.tolist())
+    right = np.array((g * (mp.eye(len(X)) + mp.diag(curvature) * g) ** -1).tolist(), float)
+    scale = np.sqrt(np.outer(right.diagonal(), right.diagonal()))
+    assert np.all(np.abs(Dense(matrix).response(curvature).matrix - right) <= 1e-14 * stiffness * scale)
+
+
 @pytest.mark.parametrize("kernel", [PeriodicSpline(3), Matern(0.1)], ids=str)
 def test_a_hundred_thousand_folds_are_certified_and_match_a_refit(kernel):
     rng, n = np.random.default_rng(5), 100_000

@@ -22,6 +22,8 @@ from oneout.solver.linalg import cholesky
 from oneout.solver.precision import EPS, HOUSEHOLDER, LONG_SUM, ROUNDING
 
 FLAT = 1e-40  # stands for zero curvature. Cholesky's method is blind to the scale of a row.
+QUICK_INVERSE = 128  # up to this size, inverting all of a matrix is quickest
+FEW_HELD = 1 / 3  # beyond it, only the rows with curvature are inverted, if they are under this share
 LONG_PATH = 8  # from this many weights on, one eigendecomposition is cheaper than a factorisation each
 MANY_ROWS = 2048  # beyond this, a few sites that repeat are better held as a factor
 
@@ -94,11 +96,28 @@ class Dense(Gram):
         return lapack.dpotrs(cholesky(shifted(self.matrix, held, scale)), right, lower=True)[0]
 
     def response(self, curvature: Array) -> "Dense":
+        held = np.flatnonzero(curvature > FLAT)
+        if 0 < len(held) < FEW_HELD * (len(self) - QUICK_INVERSE):
+            return self._response_of_few(held, curvature[held])
         scale = np.sqrt(np.maximum(curvature, FLAT))
         factor = cholesky(shifted(self.matrix, np.arange(len(scale)), scale))
         inverse = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
         response_from_inverse(inverse, self.matrix, scale)
         return Dense(inverse)
+
+    def _response_of_few(self, held: Indices, curvature: Array) -> "Dense":
+        """S = G − HᵀH with H = L⁻¹·√W·G, where LLᵀ = I + √W·G·√W on the points that have curvature.
+
+        That would cancel in their own rows, which are L⁻ᵀH/√W, and in their own block.
+        """
+        scale = np.sqrt(curvature)
+        factor = cholesky(shifted(self.matrix, held, scale))
+        half = blas.dtrsm(1.0, factor, scale[:, None] * self.matrix[held], lower=True)
+        response = blas.dgemm(-1.0, half, half, 1.0, self.matrix.T, trans_a=True).T
+        response[held] = rows = blas.dtrsm(1.0, factor, half, lower=True, trans_a=True) / scale[:, None]
+        response[:, held] = rows.T
+        response[np.ix_(held, held)] = Dense(self.block(held)).response(curvature).matrix
+        return Dense(response)
 
     def inverses(self, counts: Array, weights: Sequence[float]) -> Callable[[float], Inverse]:
         if len(weights) < LONG_PATH:
