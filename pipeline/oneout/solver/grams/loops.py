@@ -14,9 +14,9 @@ CANCELS = 0.9  # beyond this, 1 − B⁻¹_ii has lost a digit
 
 @compiled
 def absolute_product(matrix: Array, a: Array) -> Array:
-    """|matrix|·|a|.  matrix: (m, m);  a, result: (m,)"""
-    out = np.empty(len(a))
-    for i in range(len(a)):
+    """|matrix|·|a|.  matrix: (m, r);  a: (r,);  result: (m,)"""
+    out = np.empty(len(matrix))
+    for i in range(len(matrix)):
         total = 0.0
         for j in range(len(a)):
             total += abs(matrix[i, j] * a[j])

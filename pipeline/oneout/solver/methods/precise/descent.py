@@ -42,7 +42,6 @@ class Frame(NamedTuple):
     """The full fit, from which every fold starts. The vectors have shape (m,)."""
 
     features: Array  # Ψ, (m, r)
-    transposed: Array  # (r, m)
     y: Array
     w: Array
     p: Array
@@ -77,7 +76,7 @@ class Descent:
             _smoothed(form, w, space.y, p, a, c, np.empty(len(w)), b, h)
             self.lower = cholesky((space.transposed * h) @ space.features + np.eye(len(space.transposed)))
             whitened = solve_triangular(self.lower, space.transposed, lower=True, check_finite=False)
-            self.frame = Frame(np.ascontiguousarray(whitened.T), whitened.copy(), space.y, w, p, a, h, c)
+            self.frame = Frame(np.ascontiguousarray(whitened.T), space.y, w, p, a, h, c)
             left = (c * h * (1 - h * np.square(whitened).sum(axis=0))).max() if steep else 0.0
             if left <= 2 * LEFT:
                 break
@@ -173,8 +172,9 @@ def _converge(form: Form, frame: Frame, fold: Walk, u: Array, aim: float) -> Non
         mends = _mend(frame, fold, mends, bend)
         for i in range(len(p)):  # what the points ask for beyond the full fit's linear model
             trial[i] = (b[i] - frame.a[i]) + frame.curvature[i] * (p[i] - frame.p[i])
-        multiply(frame.transposed, trial, gradient)
-        add_scaled(gradient, -1.0, u)
+        for j in range(len(u)):
+            gradient[j] = -u[j]
+        add_rows(gradient, trial, frame.features)
         _solve(fold, mends, gradient, step)
         multiply(frame.features, step, move)
         decrement, lag = dot(gradient, step), 0.0

@@ -12,10 +12,12 @@ import numpy as np
 
 from oneout.arrays import Array
 from oneout.model.losses import LOGISTIC, POWER, Form
+from oneout.solver.borrowing import borrowed
 from oneout.solver.compensated import add, row_sum, slip
 from oneout.solver.compiled import inner, scalar, strict
 from oneout.solver.duals import TINY, margin_dual, power_dual
 from oneout.solver.elementary import power
+from oneout.solver.grams.loops import absolute_product
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import dot
 
@@ -52,6 +54,7 @@ class Residuals(NamedTuple):
 
 @strict
 def residuals_of(form: Form, space: Space, iterate: Doubled) -> Residuals:
+    space, iterate = borrowed((space, iterate))
     count, rank = space.features.shape
     imbalance, doubt = np.zeros(rank), np.empty(count)
     if len(space.matrix):
@@ -64,8 +67,9 @@ def residuals_of(form: Form, space: Space, iterate: Doubled) -> Residuals:
         high, low = row_sum(iterate.a, iterate.a_low, space.features)
         for j in range(rank):
             imbalance[j] = (iterate.v[j] - high[j]) + (iterate.v_low[j] - low[j])
+        sizes, share = absolute_product(space.features, iterate.v), slip(rank)
         for i in range(count):
-            doubt[i] = slip(rank) * _absolute_dot(space.features[i], iterate.v)
+            doubt[i] = share * sizes[i]
     sides, excess = np.empty(count), np.empty(count)
     for i in range(count):
         y = space.y[i]
