@@ -22,10 +22,13 @@ from oneout.solver.vectors import add_scaled, assign, dot
 MOST_PASSES = 400  # by then a miss of 250 roundings is let pass, and a fit that goes on is cycling
 PATIENCE = 25  # passes after which a miss of one more rounding is let pass; it grows with their square
 FEWEST_DRIVES = 256  # in one pass. Beyond that, and beyond a row's length, new predictions are cheaper.
+DEAR_DRIVES = 5  # Fresh ones pick better drives, so a pass also ends once it has cost this many predictions,
+PER_POINT = 200  # which take a row and about this many operations for each point.
 UNRESOLVED = 4 * EPS  # a difference below this share of its terms is rounding
 INDEPENDENT = 1e-9  # of K(x, x): a squared distance from the span that leaves R well conditioned
 ON_KINK = 3.0  # in units of the tolerated miss
 WARM_SWEEPS = 20  # more of them save fewer pivots than they cost
+STIFF = 100  # if C·K(x, x) is over this many |y|, they would reach no bound, and only make more pivots
 TINY = 1e-100  # stands for K(x, x) = 0 in a denominator
 
 
@@ -59,7 +62,10 @@ class _Held(NamedTuple):
 def descend_coordinates(problem: Subproblem, a: Array, move: Array) -> None:
     """A warm start from a = origin: it sends most coefficients to their bounds at the price of a row each."""
     lines, rows, p = problem.lines, problem.rows, problem.p.copy()
-    for _ in range(WARM_SWEEPS):
+    stiffness = 0.0
+    for i in range(len(a)):
+        stiffness += (lines.high[i] - lines.low[i]) * problem.diagonal[i] - STIFF * abs(lines.y[i])
+    for _ in range(WARM_SWEEPS if stiffness < 0 else 0):
         for i in range(len(a)):
             diagonal = max(problem.diagonal[i], TINY)
             pull = lines.y[i] - p[i] - (dot(move, rows[i]) if len(move) else 0.0) + diagonal * a[i]
@@ -133,7 +139,7 @@ def _restore(iterate: Iterate, held: _Held, span: FreeSpan, size: int) -> int:
             add_scaled(iterate.move, length * half[i], span.basis[i])
         if place < 0:
             break
-        size, left = remove(span, size, place), left * (1 - length)
+        size, left = remove(span, size, place, half), left * (1 - length)
     return size
 
 
@@ -149,8 +155,9 @@ def _drive(
     a, move, diagonal = iterate.a, iterate.move, problem.diagonal[j]
     column, rate, rest = np.empty(size), np.empty(size), np.empty(len(move))
     sign, limit = math.copysign(1.0, miss), held.most[j] if miss > 0 else held.least[j]
+    outside = project(span, size, problem.rows[j], diagonal, column, rest)
     while True:
-        remainder = project(span, size, problem.rows[j], diagonal, column, rest)
+        remainder = outside
         if not len(move):
             remainder = max(remainder, UNRESOLVED * diagonal)
         elif size == len(move) or remainder < UNRESOLVED**2 * diagonal:
@@ -169,7 +176,9 @@ def _drive(
         if place < 0:
             return append(span, size, j, column, rest, remainder) if remainder > 0 else size
         miss -= sign * length * remainder
-        size = remove(span, size, place)
+        size = remove(span, size, place, column)
+        add_scaled(rest, column[size], span.basis[size])
+        outside = dot(rest, rest) if len(move) else outside + column[size] ** 2
 
 
 @inner
@@ -189,7 +198,7 @@ def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -
     count, most_drives = len(a), max(FEWEST_DRIVES, rows.shape[1])
     held = _Held(np.empty(count), np.empty(count), np.empty(count))
     excess, violators, violations = np.empty(count), np.empty(count, np.intp), np.empty(count)
-    passes, patience = 0, 0.0
+    passes, patience = 0.0, 0.0
     for attempt in range(MOST_PASSES + count):
         _predict(problem, iterate)
         patience, found, strayed = 0.5 + (passes / PATIENCE) ** 2, 0, False
@@ -204,12 +213,16 @@ def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -
         for i in range(count):
             violators[found], violations[found] = i, excess[i]
             found += excess[i] > 0
-        if not (strayed or found) or passes == MOST_PASSES or attempt == MOST_PASSES + count - 1:
+        if not (strayed or found) or passes >= MOST_PASSES or attempt == MOST_PASSES + count - 1:
             break
         if strayed:
             size = _restore(iterate, held, span, size)
-        passes += found <= most_drives
-        for done in range(min(found, most_drives)):  # the worst first, each judged afresh
+        drive_work = 1 + size * (size + 3 * len(move))
+        drives = min(
+            found, most_drives, max(DEAR_DRIVES, DEAR_DRIVES * (rows.size + PER_POINT * count) // drive_work)
+        )
+        passes += (found <= most_drives) * (drives / found if found else 1.0)
+        for done in range(drives):  # the worst first, each judged afresh
             place, end = _largest(violations[: found - done]), found - done - 1
             j, violators[place], violations[place] = violators[place], violators[end], violations[end]
             now = problem.p[j] + _change_at(rows[j], a, problem.origin, move)

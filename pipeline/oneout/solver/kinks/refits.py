@@ -67,7 +67,7 @@ def _begin_at(guess: Array, problem: Subproblem, a: Array, move: Array, span: Fr
         joins[i] = least < a[i] < most
     for place in range(size - 1, -1, -1):
         i = span.free[place]
-        size, joins[i] = size if joins[i] else remove(span, size, place), False
+        size, joins[i] = size if joins[i] else remove(span, size, place, column), False
     for i in range(len(a)):
         if joins[i] and size < len(span.free):
             remainder = project(span, size, rows[i], problem.diagonal[i], column, rest)
@@ -101,7 +101,7 @@ def refit(
             a[k] = min(max(a[k], lines.low[k]), lines.high[k])
             own_change = a[k] - fit.a[k]
             if k < size and own_change != 0:
-                size = remove(span, size, k)
+                size = remove(span, size, k, change)
         for j in range(rank):
             move[j] = own_change * row[j]
         if len(guesses):

@@ -159,9 +159,12 @@ def rotate(upper: Array, lower: Array, cos: float, sin: float) -> None:
 
 
 @inner
-def remove(span: FreeSpan, size: int, place: int) -> int:
-    """Delete a column of R, and rotate the rows below back into a triangle. Returns the new size."""
-    free, triangle, basis = borrowed(span)
+def remove(span: FreeSpan, size: int, place: int, column: Array) -> int:
+    """Delete a column of R, and rotate the rows below back into a triangle. Returns the new size.
+
+    A `column` from `project` turns with them, and its last entry is then along the row of Q that is lost.
+    """
+    (free, triangle, basis), column = borrowed((span, column))
     for i in range(size):
         row = triangle[i, max(place, i - 1) : size]
         for j in range(len(row) - 1):
@@ -172,6 +175,10 @@ def remove(span: FreeSpan, size: int, place: int) -> int:
         cos, sin = triangle[i, i] / length, triangle[i + 1, i] / length
         rotate(triangle[i, i : size - 1], triangle[i + 1, i : size - 1], cos, sin)
         rotate(basis[i], basis[i + 1], cos, sin)
+        column[i], column[i + 1] = (
+            cos * column[i] + sin * column[i + 1],
+            cos * column[i + 1] - sin * column[i],
+        )
     return size - 1
 
 
