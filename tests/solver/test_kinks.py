@@ -14,9 +14,8 @@ from oneout.model.losses import make_loss
 from oneout.problems import Streams
 from oneout.solver import Design
 from oneout.solver.curve import curve_of
-from oneout.solver.kinks import fitting, walk
+from oneout.solver.kinks import fitting, sweeps, walk
 from oneout.solver.kinks.patch import PatchSolver
-from oneout.solver.kinks.sweeps import Sweeps
 from oneout.solver.methods.pivoting import Pivoting
 from oneout.solver.training import Training
 from oneout.study import load_study
@@ -93,17 +92,41 @@ def test_a_path_that_strays_beyond_the_watched_points_is_followed_again(loss):
     kernel, x, y = wide(loss)
     method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
     patch, folds = PatchSolver(method.fitter, method.first, len(y)), np.flatnonzero(method.first.fit.a)
-    assert patch._watched < len(y)
     right, patch._watched = patch.refit(folds, 0.0 * folds), 60
     blind, out = patch._traced(folds, 0.0 * folds, 60), patch.follow(folds, 0.0 * folds)
+    assert 60 < patch._watched < len(y)
     assert np.abs(blind.predictions - right.predictions).max() > 1e-3 and out.errors.max() <= 1e-6
     for paths in (blind, out):
         assert np.all(np.abs(paths.predictions - right.predictions) <= paths.errors + right.errors)
 
 
 @numba.njit
-def _followed(fit, tableau, state, sweeps, k):
-    return walk.follow(fit, tableau, state, sweeps, k, tableau.swept[k], -fit.a[k])[1]
+def _sweep(room, count, j, tableau):
+    if not count:
+        sweeps.forget(room)
+    sweeps.make_column(room, count, j, tableau)
+    column = room.columns[room.latest[j]].copy()
+    sweeps.record(room, count, j)
+    return column
+
+
+@pytest.mark.parametrize("count", [5, 60, 400])
+def test_listed_sweeps_give_the_columns_of_a_tableau_that_is_solved_anew(count):
+    """Points come and go at random, until the list is full. What is made ahead is random too."""
+    rng, room, free = np.random.default_rng(0), sweeps.room_for_sweeps(count), np.zeros(count, bool)
+    matrix = np.cov(rng.normal(size=(count, 3 * count)))
+    for t, j in enumerate(rng.integers(count, size=sweeps.MOST_SWEEPS)):
+        room.keys[:], source = rng.integers(1 << 60, size=count), -np.eye(count)[j] if free[j] else matrix[j]
+        solved = np.linalg.solve(matrix[np.ix_(free, free)], source[free])
+        right = source - matrix[:, free] @ solved
+        right[free] = solved
+        np.testing.assert_allclose(_sweep(room, t, j, matrix), right, atol=1e-11)
+        free[j] = not free[j]
+
+
+@numba.njit
+def _followed(fit, tableau, state, room, k):
+    return walk.follow(fit, tableau, state, room, k, tableau.swept[k], -fit.a[k])[1]
 
 
 @numba.njit
@@ -117,26 +140,27 @@ def walked(patch, k, loose):
     x, lower, upper = np.array(_limits(fit, tableau.is_free)).T.copy()
     lower[k], upper[k], a = -np.inf, np.inf, fit.a * (np.arange(count) != k)
     diagonal, free = tableau.swept.diagonal().copy(), tableau.is_free.copy()
-    state = walk.Position(loose, x, lower, upper, diagonal, a, free, np.empty(count), np.zeros(count))
-    sweeps = Sweeps(np.empty((320, count)), np.empty(320, np.intp), np.empty(320))
-    return state, _followed(fit, tableau, state, sweeps, k)
+    own_rate = np.empty(count)
+    rate = np.empty(count) if loose else own_rate
+    state = walk.Position(loose, x, lower, upper, diagonal, a, free, rate, own_rate, np.zeros(count))
+    return state, _followed(fit, tableau, state, sweeps.room_for_sweeps(count), k)
 
 
 @each_loss
 def test_a_loose_walk_ends_at_the_same_fold_in_fewer_sweeps(loss):
     kernel, x, y = wide(loss)
     method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
-    patch, sweeps = PatchSolver(method.fitter, method.first, len(y)), {True: 0, False: 0}
+    patch, counts = PatchSolver(method.fitter, method.first, len(y)), {True: 0, False: 0}
     folds = np.flatnonzero(method.first.fit.a)[::8]
     for k, right in zip(patch.place[folds], patch.refit(folds, 0.0 * folds).a, strict=True):
-        for loose in sweeps:
+        for loose in counts:
             state, count = walked(patch, k, loose)
-            sweeps[loose] += count
+            counts[loose] += count
             np.testing.assert_allclose(state.a, right, atol=1e-7)
             rows = patch._matrix[state.free]
             rates = np.linalg.solve(rows[:, state.free], rows[:, k])
-            np.testing.assert_allclose(state.rate[state.free], rates, atol=1e-7)
-    assert sweeps[True] < 0.85 * sweeps[False]
+            np.testing.assert_allclose(state.own_rate[state.free], rates, atol=1e-7)
+    assert counts[True] < 0.85 * counts[False]
 
 
 @each_loss

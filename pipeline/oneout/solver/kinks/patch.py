@@ -22,9 +22,10 @@ STIFFEST = 1e9  # Σ curvature·K(x, x). The response's diagonal then keeps abou
 ALLOWANCE = 1.001  # and this factor on it covers the rest.
 TINY = 1e-300  # stands for zero in a denominator
 LONG_PATHS = 48  # with this many free points, it pays to follow only the points near a kink:
-PROBES, SPARE = 8, 0.5  # those that so many paths meet, and this share more,
-MANY_FOLDS = 32  # in a batch of over this many folds.
-STRIP = 16  # they are a multiple of this, which vectorises without a remainder
+MANY_FOLDS = 32  # in a batch of over this many folds, those that in the last batch served
+MOST = 0.97  # this share of them,
+PROBES, SPARE = 4, 0.3  # or at first those that so many long paths meet, and this share more.
+STRIP = 16  # They are a multiple of this, which vectorises without a remainder
 NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
 
 
@@ -64,9 +65,9 @@ def _least(values: Array, rounding: Array, count: int) -> Indices:
 
 
 class PatchSolver:
-    """Solves folds on about `size` points, or on all."""
+    """Solves folds on about `size` points, or on all. An error within the `aim` gets no sharper bound."""
 
-    def __init__(self, fitter: Fitter, solved: Solved, size: int) -> None:
+    def __init__(self, fitter: Fitter, solved: Solved, size: int, aim: float = TOLERANCE) -> None:
         assert solved.span is not None
         self.fitter, self.gram, self.full, self.span = fitter, fitter.gram, solved.fit, solved.span
         count = len(fitter.gram)
@@ -77,9 +78,9 @@ class PatchSolver:
             bound[solved.free] = False
             self.points, screen = _in_order(solved, bound.nonzero()[0]), NO_SCREEN
         self.patch = Patch(
-            solved.fit.take(self.points), solved.drift, screen, ROUNDING + self.gram.truncation, TOLERANCE
+            solved.fit.take(self.points), solved.drift, screen, ROUNDING + self.gram.truncation, aim
         )
-        self.place = np.full(count, -1)
+        self.place, self._watched = np.full(count, -1), 0
         self.place[self.points] = np.arange(len(self.points))
 
     def _batch(self, folds: Indices, shrink: Array, watched: int) -> Batch:
@@ -112,25 +113,28 @@ class PatchSolver:
         rows = self.gram.block(folds, self.points)
         return trace(self.patch, tableau, batch, outside_columns(tableau, rows), rows)
 
-    @cached_property
-    def _watched(self) -> int:
-        """How many of the points nearest to a kink the paths meet, to judge by those of some free points."""
-        free, count = self.span.free, len(self.points)
-        if len(free) < LONG_PATHS:
-            return count
-        probes = free[:: len(free) // PROBES]
-        moved = self._traced(probes, np.zeros(len(probes)), count).a != self.patch.fit.a
-        farthest = np.flatnonzero(moved.any(axis=0)).max(initial=len(free))
-        return min(STRIP * (int(farthest + SPARE * (farthest - len(free))) // STRIP + 1), count)
+    def _watch(self, folds: Indices, a: Array, spare: float) -> None:
+        """From now on, follow only the points that most of these folds have moved, and this share more."""
+        free, moved = len(self.span.free), (a != self.patch.fit.a) & (self.points != folds[:, None])
+        lasts = np.sort((moved * np.arange(len(self.points))).max(axis=1, initial=free))
+        farthest = lasts[int(MOST * len(lasts))]
+        self._watched = min(
+            STRIP * (int(farthest + spare * (farthest - free)) // STRIP + 1), len(self.points)
+        )
 
     def follow(self, folds: Indices, shrink: Array) -> Traced:
         """By the tableau. The folds are all members of the patch, or none is."""
         count = len(self.points)
-        watched = self._watched if len(folds) > MANY_FOLDS else count
-        out = self._traced(folds, shrink, watched)
-        if watched < count and len(strayed := np.flatnonzero(~(out.errors <= TOLERANCE))):
+        if len(self.span.free) < LONG_PATHS or len(folds) <= MANY_FOLDS:
+            return self._traced(folds, shrink, count)
+        if not self._watched:
+            probes = nearest(-np.abs(self.full.a[folds]), PROBES)
+            self._watch(folds[probes], self._traced(folds[probes], shrink[probes], count).a, SPARE)
+        out = self._traced(folds, shrink, self._watched)
+        if self._watched < count and len(strayed := np.flatnonzero(~(out.errors <= self.patch.aim))):
             for field, again in zip(out, self._traced(folds[strayed], shrink[strayed], count), strict=True):
                 field[strayed] = again
+        self._watch(folds, out.a, 0.0)
         return out
 
     def refit(self, folds: Indices, shrink: Array, guesses: Array | None = None) -> Traced:

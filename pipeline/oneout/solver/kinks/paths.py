@@ -12,12 +12,13 @@ from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
 from oneout.solver.kinks.polyline import Polylines, scale_box
-from oneout.solver.kinks.sweeps import Sweeps
+from oneout.solver.kinks.sweeps import room_for_sweeps
 from oneout.solver.kinks.tableau import Tableau
-from oneout.solver.kinks.walk import MOST_SWEEPS, Position, follow, limits
+from oneout.solver.kinks.walk import Position, follow, limits
 from oneout.solver.vectors import add_scaled, assign, dot
 
-SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch
+SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch,
+SPARSE = 3  # unless under one in this many of the watched points is free
 LONG = 16  # sweeps. Shorter walks are not worth loosening.
 LOOSE_SWEEPS = 2.2  # that a loose walk takes for each point that changes sides, or a little more
 
@@ -40,8 +41,8 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
     """
     fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))
     lines, count, watched, was_free = fit.lines, len(fit.a), batch.watched, tableau.is_free
-    first = np.empty((4, watched))
-    sweeps = Sweeps(np.empty((MOST_SWEEPS, watched)), np.empty(MOST_SWEEPS, np.intp), np.empty(MOST_SWEEPS))
+    first = np.empty((5, watched))
+    sweeps = room_for_sweeps(watched)
     for i in range(watched):
         first[0, i], first[1, i], first[2, i] = limits(
             lines, i, fit.a[i], fit.p[i], fit.rounding[i], was_free[i]
@@ -52,7 +53,10 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
     for fold, row in enumerate(batch.row):
         b, free, rate = a[fold], paths.free[fold], paths.rates[fold, :watched]
         lebesgue = paths.lebesgue[fold, : count if watched == count else 0]  # a retry watches all
-        walk = Position(waste > LONG, now[0], now[1], now[2], now[3], b, free, rate, lebesgue)
+        loose = waste > LONG
+        walk = Position(
+            loose, now[0], now[1], now[2], now[3], b, free, now[4] if loose else rate, rate, lebesgue
+        )
         assign(walk.x, first[0])
         if walk.loose:
             assign(walk.diagonal, first[3])
@@ -81,12 +85,13 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
 
 
 @inner
-def _on_free(paths: Paths) -> Array:
-    """The rates, set to 0 off the free points."""
-    for fold, rates in enumerate(paths.rates):
-        for i in range(len(rates)):
-            rates[i] = rates[i] if paths.free[fold, i] else 0.0
-    return paths.rates
+def _on_free(paths: Paths, watched: int) -> Array:
+    """The rates of the watched points, with 0 off the free ones."""
+    rates = np.empty((len(paths.rates), watched))
+    for fold in range(len(rates)):
+        for i in range(watched):
+            rates[fold, i] = paths.rates[fold, i] if paths.free[fold, i] else 0.0
+    return rates
 
 
 @inner
@@ -160,8 +165,8 @@ def _certify(
                 weights, needs = np.empty(size), needs + 1
                 for place, i in enumerate(free.points):
                     weights[place] = paths.rates[fold, i]
-                if needs == SOME and fold < 2 * SOME and 2 * size > count:
-                    products = np.dot(_on_free(paths), tableau.matrix)
+                if needs == SOME and fold < 2 * SOME and SPARSE * size > batch.watched:
+                    products = np.dot(_on_free(paths, batch.watched), tableau.matrix[: batch.watched])
                 parts = own_row.split(
                     patch, tableau.matrix, np.intp(0), row, own_root, free.points, weights, products[fold]
                 )

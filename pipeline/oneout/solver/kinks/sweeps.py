@@ -1,74 +1,133 @@
-"""The tableau M after more sweeps. They are kept as a list of columns, so that M is shared by all folds."""
+"""The tableau M after more sweeps. They are kept as a list of columns, so that M is shared by all folds.
 
-from typing import Any, NamedTuple
+A sweep on i takes a multiple of column i from column j. As M is symmetric, entry j of column i gives that
+multiple. The sweep also starts entry i of every column afresh, so the list holds 0 at points that were swept
+later. A new column is then a plain sum over the list.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from oneout.arrays import Array, Indices
 from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import fused, inner, scalar
-from oneout.solver.vectors import add_scaled, assign
+from oneout.solver.compiled import fused, inner
+from oneout.solver.vectors import add_chosen
 
-Four = tuple[Any, Any, Any, Any]
+MOST_SWEEPS = 320  # beyond this, a refit is cheaper
+LONG = 16  # sweeps. Reading a longer list costs more than using it, so one pass then makes three columns.
+PLACES = (1 << 20) - 1  # a search keeps the place in the last bits of its key, so that it vectorises
 
 
 class Sweeps(NamedTuple):
     """Room for t sweeps, on m points."""
 
-    pivots: Array  # the column of each, as it was just before, (t, m)
+    columns: Array  # (2t, m), used from the top
+    used: Indices  # (1,)
+    pivots: Indices  # which of the columns each sweep took, (t,)
     points: Indices  # (t,)
-    signs: Array  # +1 if the point became free, and −1 if it left its kink, (t,)
+    inverses: Array  # of each pivot's own entry, (t,)
+    multiples: Array  # of the pivots, in the columns that are being made, (3, t)
+    latest: Indices  # each point's latest column, or −1, (m,)
+    ages: Indices  # how many sweeps that column has seen, (m,)
+    keys: Indices  # of the last search: the larger, the sooner that point may be swept, (m,)
 
 
-@fused
-def _sweep(column: Array, own: bool, pivot_column: Array, j: int, sign: float) -> None:
-    """Update a column for a sweep on j, which may be its own point. `sign` is +1 if j becomes free."""
-    pivot = pivot_column[j]
-    if own:
-        for i in range(len(column)):
-            column[i] *= sign / pivot
-        column[j] = -1 / pivot
-    elif column[j] != 0:
-        ratio = column[j] / pivot
-        add_scaled(column, -ratio, pivot_column)
-        column[j] = sign * ratio
-
-
-@scalar
-def _swept_entries(entries: Four, at: Four, own: int, pivot_column: Array, sign: float) -> tuple[float, Four]:
-    """The ratio of a sweep on `at[own]`, and what it makes of a column's entries at these four points."""
-    j = at[own]
-    ratio = entries[own] * (1 / pivot_column[j])
-    return ratio, (
-        sign * ratio if at[0] == j else entries[0] - ratio * pivot_column[at[0]],
-        sign * ratio if at[1] == j else entries[1] - ratio * pivot_column[at[1]],
-        sign * ratio if at[2] == j else entries[2] - ratio * pivot_column[at[2]],
-        sign * ratio if at[3] == j else entries[3] - ratio * pivot_column[at[3]],
+@register_jitable
+def room_for_sweeps(count: int) -> Sweeps:
+    t, by_sweep, by_point = MOST_SWEEPS, np.empty((3, MOST_SWEEPS), np.intp), np.zeros((3, count), np.intp)
+    return Sweeps(
+        np.empty((2 * t, count)),
+        by_sweep[0, :1],
+        by_sweep[1],
+        by_sweep[2],
+        np.empty(t),
+        np.empty((3, t)),
+        by_point[0],
+        by_point[1],
+        by_point[2],
     )
 
 
-@inner
-def swept_column(sweeps: Sweeps, count: int, j: int, first: Array, column: Array) -> None:
-    """Fill column j after `count` sweeps, from the `first` that it was.
+@fused
+def forget(sweeps: Sweeps) -> None:
+    sweeps.latest[:], sweeps.used[0] = -1, 0
 
-    Four sweeps go over the column at once. They meet only at their own points, which are worked out first.
-    """
-    (pivots, points, signs), first, column = borrowed((sweeps, first, column))
-    start = count
-    while start and points[start - 1] != j:
-        start -= 1
-    assign(column, pivots[start - 1] if start else first)
-    fours = start + (count - start) % 4
-    for t in range(max(start - 1, 0), fours):
-        _sweep(column, t < start, pivots[t], points[t], signs[t])
-    for t in range(fours, count, 4):
-        at = np.uintp(points[t]), np.uintp(points[t + 1]), np.uintp(points[t + 2]), np.uintp(points[t + 3])
-        e, f, g, h = pivots[t], pivots[t + 1], pivots[t + 2], pivots[t + 3]
-        entries = column[at[0]], column[at[1]], column[at[2]], column[at[3]]
-        a, entries = _swept_entries(entries, at, 0, e, signs[t])
-        b, entries = _swept_entries(entries, at, 1, f, signs[t + 1])
-        c, entries = _swept_entries(entries, at, 2, g, signs[t + 2])
-        d, entries = _swept_entries(entries, at, 3, h, signs[t + 3])
-        for i in range(len(column)):
-            column[i] -= a * e[i] + b * f[i] + c * g[i] + d * h[i]
-        column[at[0]], column[at[1]], column[at[2]], column[at[3]] = entries
+
+@fused
+def record(sweeps: Sweeps, count: int, j: int) -> None:
+    """Add to `count` sweeps the one on j, whose column has just been made."""
+    columns, pivot = sweeps.columns, sweeps.latest[j]
+    for t in range(count):
+        columns[np.uintp(sweeps.pivots[t]), np.uintp(j)] = 0.0
+    sweeps.pivots[count], sweeps.points[count], sweeps.inverses[count] = pivot, j, 1 / columns[pivot, j]
+    columns[pivot, j] = -1.0 if columns[pivot, j] > 0 else 1.0
+
+
+@fused
+def _begin(sweeps: Sweeps, j: int, age: int, scale: float, source: Array) -> None:
+    """Start a new column for j."""
+    column = sweeps.columns[sweeps.used[0]]
+    for i in range(len(column)):
+        column[i] = scale * source[i]
+    sweeps.latest[j], sweeps.ages[j] = sweeps.used[0], age
+    sweeps.used[0] += 1
+
+
+@fused
+def _prepare(sweeps: Sweeps, count: int, j: int, multiples: Array) -> Array:
+    """The column of j, which is up to date once these multiples of the pivots since its age are added."""
+    columns, column = sweeps.columns, sweeps.columns[sweeps.latest[j]]
+    for t in range(np.uintp(sweeps.ages[j]), np.uintp(count)):
+        column[np.uintp(sweeps.points[t])] = 0.0
+        multiples[t] = -columns[np.uintp(sweeps.pivots[t]), np.uintp(j)] * sweeps.inverses[t]
+    sweeps.ages[j] = count
+    return column
+
+
+@fused
+def _likeliest(sweeps: Sweeps) -> int:
+    """Of the points that have no column. One must be left."""
+    keys, latest, best = sweeps.keys, sweeps.latest, 0
+    for i in range(len(keys)):
+        best = max(best, (keys[i] & ~PLACES | i) if latest[i] < 0 else 0)
+    return best & PLACES
+
+
+@fused
+def _add_to_three(u: Array, v: Array, w: Array, scales: Array, rows: Array, chosen: Indices) -> None:
+    """`add_chosen` with each row of the scales."""
+    fours = len(chosen) % 4
+    for row, target in enumerate((u, v, w)):
+        add_chosen(target, scales[row], rows, chosen[:fours])
+    for t in range(fours, len(chosen), 4):
+        a0, a1, a2, a3 = scales[0, t], scales[0, t + 1], scales[0, t + 2], scales[0, t + 3]
+        b0, b1, b2, b3 = scales[1, t], scales[1, t + 1], scales[1, t + 2], scales[1, t + 3]
+        c0, c1, c2, c3 = scales[2, t], scales[2, t + 1], scales[2, t + 2], scales[2, t + 3]
+        e, f, g, h = rows[chosen[t]], rows[chosen[t + 1]], rows[chosen[t + 2]], rows[chosen[t + 3]]
+        for i in range(len(u)):
+            x0, x1, x2, x3 = e[i], f[i], g[i], h[i]
+            u[i] += a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
+            v[i] += b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
+            w[i] += c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
+
+
+@inner
+def make_column(sweeps: Sweeps, count: int, j: int, tableau: Array) -> None:
+    """Make the latest column of j the one after `count` sweeps of the tableau."""
+    sweeps, tableau = borrowed((sweeps, tableau))
+    columns, used, pivots, points, inverses, multiples, latest, ages, _ = sweeps
+    if latest[j] < 0:
+        _begin(sweeps, j, 0, 1.0, tableau[j])
+        if count > LONG and used[0] + 2 < min(MOST_SWEEPS, len(latest)):
+            u = _prepare(sweeps, count, j, multiples[0])
+            for row in (1, 2):
+                other = _likeliest(sweeps)
+                _begin(sweeps, other, 0, 1.0, tableau[other])
+                _prepare(sweeps, count, other, multiples[row])
+            _add_to_three(u, columns[used[0] - 2], columns[used[0] - 1], multiples, columns, pivots[:count])
+    elif points[ages[j]] == j:  # it is a pivot, and its own sweep only scales it
+        _begin(sweeps, j, ages[j] + 1, abs(inverses[ages[j]]), columns[latest[j]])
+    age = ages[j]
+    add_chosen(_prepare(sweeps, count, j, multiples[0]), multiples[0, age:], columns, pivots[age:count])

@@ -10,19 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array, Mask
+from oneout.arrays import Array, Indices, Mask
 from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import fused, inner, scalar
 from oneout.solver.elementary import to_bits
 from oneout.solver.kinks.bounds import Candidate
 from oneout.solver.kinks.polyline import Polylines, kink, plateau
-from oneout.solver.kinks.sweeps import Sweeps, swept_column
+from oneout.solver.kinks.sweeps import MOST_SWEEPS, PLACES, Sweeps, forget, make_column, record
 from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
 
-MOST_SWEEPS = 320  # beyond this, a refit is cheaper
-PLACES = (1 << 20) - 1  # a search keeps the place in the last bits of its key, so that it vectorises
 TINY = 1e-200  # stands for zero in a denominator
 
 
@@ -37,6 +35,7 @@ class Position(NamedTuple):
     a: Array  # on the points that are not free
     free: Mask
     rate: Array  # of x, with the coefficient that is driven
+    own_rate: Array  # the same with a_k. It is `rate` itself, unless the walk is loose.
     lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free; or empty, to save time
 
 
@@ -51,14 +50,15 @@ def limits(lines: Polylines, i: int, a: float, p: float, rounding: float, free: 
 
 
 @fused
-def _first_breakpoint(walk: Position, length: float) -> tuple[float, int]:
+def _first_breakpoint(walk: Position, keys: Indices, length: float) -> tuple[float, int]:
     """The longest step up to `length` in which no point has to change sides, and what ends it or −1."""
     x, lower, upper, rate, best = walk.x, walk.lower, walk.upper, walk.rate, 0
     for i in range(len(rate)):
         above, below = upper[i] - x[i], x[i] - lower[i]
         room = above if rate[i] * length > 0 else below
         haste = abs(rate[i]) / (room if room > TINY else TINY)
-        best = max(best, to_bits(0.0 if walk.free[i] & walk.loose else haste) & ~PLACES | i)
+        keys[i] = key = to_bits(0.0 if walk.free[i] & walk.loose else haste)
+        best = max(best, key & ~PLACES | i)
     j = best & PLACES
     shorter = ((upper[j] if rate[j] * length > 0 else lower[j]) - x[j]) / rate[j]
     if best <= PLACES or not shorter / length < 1:
@@ -67,31 +67,40 @@ def _first_breakpoint(walk: Position, length: float) -> tuple[float, int]:
 
 
 @fused
-def _farthest_out(walk: Position) -> int:
+def _farthest_out(walk: Position, keys: Indices) -> int:
     """The free point whose return to its range would move the function most, or −1."""
     x, lower, upper, best = walk.x, walk.lower, walk.upper, 0
     for i in range(len(walk.rate)):
         under, over = lower[i] - x[i], x[i] - upper[i]
         out = (under if under > over else over) - EPS * abs(x[i])
         gain = abs(out * out / walk.diagonal[i])
-        best = max(best, to_bits(gain) & -np.intp(walk.free[i] & (out > 0)) & ~PLACES | i)
+        keys[i] = key = to_bits(gain) & -np.intp(walk.free[i] & (out > 0))
+        best = max(best, key & ~PLACES | i)
     return best & PLACES if best > PLACES else -1
 
 
 @fused
-def _swept(walk: Position, column: Array, j: int, drives: bool) -> float:
-    """Update the rate, the diagonal and the bounds for a sweep on j. If j `drives`, the rate is its own.
+def _swept(walk: Position, column: Array, j: int, k: int) -> float:
+    """Update the rates, the diagonal and the bounds of fold k for a sweep on j.
 
     Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
     """
-    _, _, _, _, diagonal, _, free, rate, lebesgue = walk
+    loose, _, _, _, diagonal, _, free, rate, own_rate, lebesgue = walk
     leaves, inverse, squares = free[j], 1 / column[j], 1.0
-    ratio = inverse if drives else rate[j] * inverse
+    drives = j == k or (loose and leaves)  # the rate then becomes its own
+    ratio, own_ratio = inverse * (1.0 if drives else rate[j]), inverse * (1.0 if j == k else own_rate[j])
     if drives:
         rate[:] = 0.0
-    for i in range(len(column)):
-        rate[i] -= ratio * column[i]
-        diagonal[i] -= inverse * column[i] * column[i]
+    if j == k:
+        own_rate[:] = 0.0
+    if loose:
+        for i in range(len(column)):
+            entry = column[i]
+            rate[i] -= ratio * entry
+            own_rate[i] -= own_ratio * entry
+            diagonal[i] -= inverse * entry * entry
+    else:
+        add_scaled(rate, -ratio, column)
     if len(lebesgue):
         total = 0.0 if leaves else 1.0
         for i in range(len(column)):
@@ -103,7 +112,8 @@ def _swept(walk: Position, column: Array, j: int, drives: bool) -> float:
         lebesgue[j] = scale
     elif not leaves:
         squares += dot(column, column)
-    rate[j], diagonal[j], free[j] = -ratio if leaves else ratio, -inverse, not leaves
+    rate[j], own_rate[j] = (-ratio, -own_ratio) if leaves else (ratio, own_ratio)
+    diagonal[j], free[j] = -inverse, not leaves
     return 0.0 if leaves else squares * inverse
 
 
@@ -113,29 +123,32 @@ def follow(
 ) -> tuple[float, int]:
     """Change a_k by `left`, to `walk.a[k]`. For a point outside the patch, k = −1.
 
-    own_column: that point's column of M, (m,). The same of the last tableau is left in `walk.rate`.
+    own_column: that point's column of M, (m,). The same of the last tableau is left in `walk.own_rate`.
     Returns a bound on the last ‖G_FF⁻¹‖, and the number of sweeps. A walk that gets stuck stops where it is.
     """
     fit, tableau, walk, sweeps, own_column = borrowed((fit, tableau, walk, sweeps, own_column))
-    lines, (loose, x, lower, upper, _, a, free, rate, _) = fit.lines, walk
+    lines, (loose, x, lower, upper, _, a, free, rate, own_rate, _) = fit.lines, walk
     inverse_norm, size, driven, rising = tableau.inverse_norm, np.intp(0), k, False
     assign(rate, own_column)
+    assign(own_rate, own_column)
+    forget(sweeps)
     for _ in range(MOST_SWEEPS if left else 0):
         j = k if k >= 0 and free[k] else -1  # it leaves its kink before it moves
         if left and j < 0:
-            length, j = _first_breakpoint(walk, left)
+            length, j = _first_breakpoint(walk, sweeps.keys, left)
             add_scaled(x[: len(rate)], length, rate)
             rising, left = rate[j] * left > 0, left - length
         if j < 0:
-            j = _farthest_out(walk) if loose else -1
+            j = _farthest_out(walk, sweeps.keys) if loose else -1
             if j < 0:
                 break
-        column, sign = sweeps.pivots[size], -1.0 if free[j] else 1.0
-        swept_column(sweeps, size, j, tableau.swept[j], column)
-        if not sign * column[j] > 0:
+        make_column(sweeps, size, j, tableau.swept)
+        column = sweeps.columns[sweeps.latest[j]]
+        if not (column[j] < 0 if free[j] else column[j] > 0):
             break
-        sweeps.points[size], sweeps.signs[size], size = j, sign, size + 1
-        inverse_norm += _swept(walk, column, j, free[j] and (loose or j == k))
+        inverse_norm += _swept(walk, column, j, k)
+        record(sweeps, size, j)
+        size += 1
         if free[j]:  # `at` only tells which of two kinks is met
             at = lines.y[j] + (-1.0 if a[j] == 0 and not rising else 1.0)
             x[j], lower[j], upper[j] = limits(lines, j, a[j], at, 0.0, True)
@@ -147,8 +160,6 @@ def follow(
             if loose:
                 driven, left = j, a[j] + x[j]
             x[j], lower[j], upper[j] = limits(lines, j, a[j], at, fit.rounding[j], False)
-    if driven != k:
-        swept_column(sweeps, size, k, own_column, rate)
     for i in range(len(rate)):
         a[i] = -min(max(x[i], lower[i]), upper[i]) if free[i] and i != k else a[i]
     return inverse_norm, int(size)

@@ -28,7 +28,7 @@ from oneout.solver.kinks.ties import Ties, levers_of
 from oneout.solver.kinks.whole import fold_whole
 from oneout.solver.kinks.windows import Windows
 from oneout.solver.methods.base import Folds, FullFit, Method, require
-from oneout.solver.precision import ROUNDING, TOLERANCE, tolerance
+from oneout.solver.precision import ROUNDING, TOLERANCE, settled_tolerance, tolerance
 from oneout.solver.training import Training
 
 SMALLEST_PATCH = 128  # a fold costs about as much on fewer points
@@ -252,10 +252,13 @@ class Pivoting(Method):
     ) -> Callable[[Indices], Indices]:
         """A function that follows some folds, refits those that need it, and returns as `Ledger.record`."""
         follows = not traced and (not self.fitter.rank or size <= MOST_ROWS)
-        first = PatchSolver(self.fitter, solved, size) if follows else None
+        aim = settled_tolerance(ledger.predictions, ledger.errors)  # more folds can only raise it
+        first = PatchSolver(self.fitter, solved, size, aim) if follows else None
         second = cache(
             lambda: (
-                first if first and solved is self.refined else PatchSolver(self.fitter, self.refined, size)
+                first
+                if first and solved is self.refined
+                else PatchSolver(self.fitter, self.refined, size, aim)
             )
         )
 
