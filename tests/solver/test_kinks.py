@@ -81,7 +81,7 @@ def wide(loss, n=300):
 
 @each_loss
 def test_long_paths_on_many_features(loss, monkeypatch):
-    """The fit comes from rounded kinks, and the paths alone certify every fold."""
+    """The fit comes from a split start, and the paths alone certify every fold."""
     monkeypatch.delattr(fitting.Fitter, "from_scratch")
     monkeypatch.delattr(PatchSolver, "refit")
     checked(*wide(loss), loss, 3.0, 2)

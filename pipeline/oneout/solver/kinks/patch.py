@@ -24,7 +24,7 @@ TINY = 1e-300  # stands for zero in a denominator
 LONG_PATHS = 48  # with this many free points, it pays to follow only the points near a kink:
 MANY_FOLDS = 32  # in a batch of over this many folds, those that in the last batch served
 MOST = 0.97  # this share of them,
-PROBES, SPARE = 4, 0.3  # or at first those that so many long paths meet, and this share more.
+PROBES, SPARE = 12, 0.1  # or at first those that so many paths meet, and this share more.
 STRIP = 16  # They are a multiple of this, which vectorises without a remainder
 NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
 
@@ -128,8 +128,10 @@ class PatchSolver:
         if len(self.span.free) < LONG_PATHS or len(folds) <= MANY_FOLDS:
             return self._traced(folds, shrink, count)
         if not self._watched:
-            probes = nearest(-np.abs(self.full.a[folds]), PROBES)
-            self._watch(folds[probes], self._traced(folds[probes], shrink[probes], count).a, SPARE)
+            first = self._traced(folds[:PROBES], shrink[:PROBES], count)
+            self._watch(folds[:PROBES], first.a, SPARE)
+            rest = self.follow(folds[PROBES:], shrink[PROBES:])
+            return Traced(*map(np.concatenate, zip(first, rest, strict=True)))
         out = self._traced(folds, shrink, self._watched)
         if self._watched < count and len(strayed := np.flatnonzero(~(out.errors <= self.patch.aim))):
             for field, again in zip(out, self._traced(folds[strayed], shrink[strayed], count), strict=True):

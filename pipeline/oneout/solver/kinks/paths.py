@@ -17,8 +17,7 @@ from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.kinks.walk import Position, follow, limits
 from oneout.solver.vectors import add_scaled, assign, dot
 
-SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch,
-SPARSE = 3  # unless under one in this many of the watched points is free
+SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch
 LONG = 16  # sweeps. Shorter walks are not worth loosening.
 LOOSE_SWEEPS = 2.2  # that a loose walk takes for each point that changes sides, or a little more
 
@@ -165,7 +164,7 @@ def _certify(
                 weights, needs = np.empty(size), needs + 1
                 for place, i in enumerate(free.points):
                     weights[place] = paths.rates[fold, i]
-                if needs == SOME and fold < 2 * SOME and SPARSE * size > batch.watched:
+                if needs == SOME and fold < 2 * SOME and 2 * size > batch.watched:
                     products = np.dot(_on_free(paths, batch.watched), tableau.matrix[: batch.watched])
                 parts = own_row.split(
                     patch, tableau.matrix, np.intp(0), row, own_root, free.points, weights, products[fold]

@@ -11,8 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from oneout.arrays import Array, Indices
-from oneout.solver.borrowing import borrowed
-from oneout.solver.compiled import fused, inner
+from oneout.solver.compiled import fused
 from oneout.solver.vectors import add_chosen
 
 MOST_SWEEPS = 320  # beyond this, a refit is cheaper
@@ -97,11 +96,8 @@ def _likeliest(sweeps: Sweeps) -> int:
 
 @fused
 def _add_to_three(u: Array, v: Array, w: Array, scales: Array, rows: Array, chosen: Indices) -> None:
-    """`add_chosen` with each row of the scales."""
-    fours = len(chosen) % 4
-    for row, target in enumerate((u, v, w)):
-        add_chosen(target, scales[row], rows, chosen[:fours])
-    for t in range(fours, len(chosen), 4):
+    """`add_chosen` with each row of the scales, for a multiple of four rows."""
+    for t in range(0, len(chosen), 4):
         a0, a1, a2, a3 = scales[0, t], scales[0, t + 1], scales[0, t + 2], scales[0, t + 3]
         b0, b1, b2, b3 = scales[1, t], scales[1, t + 1], scales[1, t + 2], scales[1, t + 3]
         c0, c1, c2, c3 = scales[2, t], scales[2, t + 1], scales[2, t + 2], scales[2, t + 3]
@@ -113,20 +109,20 @@ def _add_to_three(u: Array, v: Array, w: Array, scales: Array, rows: Array, chos
             w[i] += c0 * x0 + c1 * x1 + c2 * x2 + c3 * x3
 
 
-@inner
+@fused
 def make_column(sweeps: Sweeps, count: int, j: int, tableau: Array) -> None:
     """Make the latest column of j the one after `count` sweeps of the tableau."""
-    sweeps, tableau = borrowed((sweeps, tableau))
     columns, used, pivots, points, inverses, multiples, latest, ages, _ = sweeps
     if latest[j] < 0:
         _begin(sweeps, j, 0, 1.0, tableau[j])
         if count > LONG and used[0] + 2 < min(MOST_SWEEPS, len(latest)):
-            u = _prepare(sweeps, count, j, multiples[0])
+            fours = count - count % 4
+            u = _prepare(sweeps, fours, j, multiples[0])
             for row in (1, 2):
                 other = _likeliest(sweeps)
                 _begin(sweeps, other, 0, 1.0, tableau[other])
-                _prepare(sweeps, count, other, multiples[row])
-            _add_to_three(u, columns[used[0] - 2], columns[used[0] - 1], multiples, columns, pivots[:count])
+                _prepare(sweeps, fours, other, multiples[row])
+            _add_to_three(u, columns[used[0] - 2], columns[used[0] - 1], multiples, columns, pivots[:fours])
     elif points[ages[j]] == j:  # it is a pivot, and its own sweep only scales it
         _begin(sweeps, j, ages[j] + 1, abs(inverses[ages[j]]), columns[latest[j]])
     age = ages[j]

@@ -24,6 +24,7 @@ from oneout.solver.kinks.ledger import Ledger, is_near
 from oneout.solver.kinks.patch import PatchSolver
 from oneout.solver.kinks.polyline import Polylines
 from oneout.solver.kinks.smoothing import Smoothed, smoothed_fit
+from oneout.solver.kinks.splitting import split_fit
 from oneout.solver.kinks.ties import Ties, levers_of
 from oneout.solver.kinks.whole import fold_whole
 from oneout.solver.kinks.windows import Windows
@@ -83,7 +84,7 @@ class Pivoting(Method):
         """The full fit, whatever its certificate."""
         fitter = self.fitter
         if fitter.whole:
-            return self._rounded_off() or fitter.from_scratch()
+            return self._from_split() or fitter.from_scratch()
         start = smoothed_fit(fitter.gram, fitter.lines, FEW)
         undecided = int(np.count_nonzero(start.undecided))
         if fitter.rank:
@@ -93,13 +94,19 @@ class Pivoting(Method):
             too_many = undecided > MOST_ROWS or (crowded and self._ties.levers is not None)
         return self._ties.solve(start) if too_many else fitter.from_smoothed(start)
 
-    def _rounded_off(self) -> Solved | None:
-        """A small sample's fit from rounded kinks, where that saves thousands of pivots and is certified."""
-        fitter = self.fitter
-        if fitter.rank < MANY_FEATURES or self.weight * fitter.gram.trace < STIFF * len(fitter.gram):
+    def _from_split(self) -> Solved | None:
+        """A small sample's fit from `split_fit`, where that saves hundreds of pivots and is certified."""
+        fitter, design, gram = self.fitter, self.design, self.fitter.gram
+        if self.weight * gram.trace < STIFF * len(gram):
             return None
-        solved = fitter.from_smoothed(smoothed_fit(fitter.gram, fitter.lines, 3 * fitter.rank // 2))
-        return solved if solved.errors().max() <= TOLERANCE else None
+        if not (fitter.rank or design.merged) and 2 * design.feature_count <= design.n and design.featured:
+            gram = design.featured.gram  # its response is far cheaper
+        if (features := gram.as_features()) is None or features.shape[1] < MANY_FEATURES:
+            return None
+        with suppress(np.linalg.LinAlgError):
+            solved = fitter.from_smoothed(split_fit(gram, fitter.lines))
+            return solved if solved.errors().max() <= TOLERANCE else None
+        return None
 
     @cached_property
     def _ties(self) -> Ties:
