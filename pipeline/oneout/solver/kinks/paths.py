@@ -49,13 +49,11 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
         first[3, i] = tableau.swept[i, i]
     now = first.copy()
     waste = 0.0  # how many more sweeps the long walks so far took than loose ones would have
+    may_ease, leeway, rooms, crossed = watched < count, np.zeros(2), np.zeros(2), np.zeros(2)
     for fold, row in enumerate(batch.row):
         b, free, rate = a[fold], paths.free[fold], paths.rates[fold, :watched]
         lebesgue = paths.lebesgue[fold, : count if watched == count else 0]  # a retry watches all
-        loose = waste > LONG
-        walk = Position(
-            loose, now[0], now[1], now[2], now[3], b, free, now[4] if loose else rate, rate, lebesgue
-        )
+        walk = Position(waste > LONG, leeway, now[0], now[1], now[2], now[3], b, free, now[4], rate, lebesgue)
         assign(walk.x, first[0])
         if walk.loose:
             assign(walk.diagonal, first[3])
@@ -77,10 +75,16 @@ def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: A
             walk.lower[k], walk.upper[k] = first[1, k], first[2, k]
         for i in range(watched if k >= 0 and free[k] else 0):
             rate[i] = i == k
-        if size >= LONG and not walk.loose:
+        may_ease &= paths.inverse_norms[fold] < math.inf
+        if size >= LONG and not walk.loose and (may_ease or not leeway[0]):
             waste += size
             for i in range(watched):
-                waste -= LOOSE_SWEEPS * (free[i] != was_free[i])
+                if free[i] != was_free[i] and i != k:
+                    waste -= LOOSE_SWEEPS
+                    crossed[np.intp(was_free[i])] += 1
+                    rooms[np.intp(was_free[i])] += min(first[0, i] - first[1, i], first[2, i] - first[0, i])
+        for side in range(2):
+            leeway[side] = rooms[side] / max(crossed[side], 1) * may_ease
 
 
 @inner

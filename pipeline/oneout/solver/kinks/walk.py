@@ -1,11 +1,17 @@
 """One fold of a piecewise linear loss on the tableau M. Its coefficients are not trusted.
 
 The coefficient a_k is driven to its new bound, and the solution moves along a column of M. At a breakpoint
-one point changes sides, which is one more sweep. Where the same points keep coming and going, a loose walk
-is shorter: it lets free coefficients leave their range. Then it takes the one that is farthest out off its
+one point changes sides, which is one more sweep. On a long path the same points keep coming and going, and
+two other walks reach its end sooner.
+
+An eased walk gives each point some leeway at the start and after each of its sweeps, and takes it back
+evenly over the rest of the way. It gets stuck if the free points span all features.
+
+A loose walk lets free coefficients leave their range. Then it takes the one that is farthest out off its
 kink and drives it back, until none is out. That is the dual simplex method with steepest edges.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +27,7 @@ from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
 
+SPANNED = 1e-9  # of K(x, x): a point this near the span of the free ones cannot join them in an eased walk
 TINY = 1e-200  # stands for zero in a denominator
 
 
@@ -28,6 +35,7 @@ class Position(NamedTuple):
     """The state of a fold. The arrays have shape (m,), but some end with the watched points."""
 
     loose: bool  # whether free coefficients may leave their range
+    leeway: Array  # for x off a kink and on one, at the start. Both are 0 unless the walk is eased, (2,)
     x: Array  # −a on the free points, and p on the others
     lower: Array  # the range in which x is optimal
     upper: Array
@@ -35,7 +43,7 @@ class Position(NamedTuple):
     a: Array  # on the points that are not free
     free: Mask
     rate: Array  # of x, with the coefficient that is driven
-    own_rate: Array  # the same with a_k. It is `rate` itself, unless the walk is loose.
+    own_rate: Array  # the same with a_k, and without leeway
     lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free; or empty, to save time
 
 
@@ -85,7 +93,7 @@ def _swept(walk: Position, column: Array, j: int, k: int) -> float:
 
     Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
     """
-    loose, _, _, _, diagonal, _, free, rate, own_rate, lebesgue = walk
+    loose, _, _, _, _, diagonal, _, free, rate, own_rate, lebesgue = walk
     leaves, inverse, squares = free[j], 1 / column[j], 1.0
     drives = j == k or (loose and leaves)  # the rate then becomes its own
     ratio, own_ratio = inverse * (1.0 if drives else rate[j]), inverse * (1.0 if j == k else own_rate[j])
@@ -93,14 +101,12 @@ def _swept(walk: Position, column: Array, j: int, k: int) -> float:
         rate[:] = 0.0
     if j == k:
         own_rate[:] = 0.0
-    if loose:
-        for i in range(len(column)):
-            entry = column[i]
-            rate[i] -= ratio * entry
-            own_rate[i] -= own_ratio * entry
+    for i in range(len(column)):
+        entry = column[i]
+        rate[i] -= ratio * entry
+        own_rate[i] -= own_ratio * entry
+        if loose:
             diagonal[i] -= inverse * entry * entry
-    else:
-        add_scaled(rate, -ratio, column)
     if len(lebesgue):
         total = 0.0 if leaves else 1.0
         for i in range(len(column)):
@@ -117,6 +123,15 @@ def _swept(walk: Position, column: Array, j: int, k: int) -> float:
     return 0.0 if leaves else squares * inverse
 
 
+@fused
+def _ease(walk: Position, i: int, left: float, whole: float) -> None:
+    """Move x_i towards the middle of its range, and let it drift back while `left` of the `whole` is done."""
+    most = walk.leeway[np.intp(walk.free[i])] * left / whole
+    shift = min(max((walk.lower[i] + walk.upper[i]) / 2 - walk.x[i], -most), most)
+    walk.x[i] += shift
+    walk.rate[i] -= shift / left
+
+
 @inner
 def follow(
     fit: Candidate, tableau: Tableau, walk: Position, sweeps: Sweeps, k: int, own_column: Array, left: float
@@ -127,13 +142,17 @@ def follow(
     Returns a bound on the last ‖G_FF⁻¹‖, and the number of sweeps. A walk that gets stuck stops where it is.
     """
     fit, tableau, walk, sweeps, own_column = borrowed((fit, tableau, walk, sweeps, own_column))
-    lines, (loose, x, lower, upper, _, a, free, rate, own_rate, _) = fit.lines, walk
+    lines, (loose, leeway, x, lower, upper, _, a, free, rate, own_rate, _) = fit.lines, walk
     inverse_norm, size, driven, rising = tableau.inverse_norm, np.intp(0), k, False
+    whole, eased, first = left, leeway[0] > 0 and not loose, k >= 0 and free[k]
     assign(rate, own_column)
     assign(own_rate, own_column)
     forget(sweeps)
     for _ in range(MOST_SWEEPS if left else 0):
         j = k if k >= 0 and free[k] else -1  # it leaves its kink before it moves
+        for i in range(len(rate) if eased and size == first else 0):
+            if i != k:
+                _ease(walk, i, left, whole)
         if left and j < 0:
             length, j = _first_breakpoint(walk, sweeps.keys, left)
             add_scaled(x[: len(rate)], length, rate)
@@ -144,6 +163,8 @@ def follow(
                 break
         make_column(sweeps, size, j, tableau.swept)
         column = sweeps.columns[sweeps.latest[j]]
+        if eased and not free[j] and column[j] < SPANNED * fit.root[j] ** 2:
+            return math.inf, int(size)
         if not (column[j] < 0 if free[j] else column[j] > 0):
             break
         inverse_norm += _swept(walk, column, j, k)
@@ -160,6 +181,8 @@ def follow(
             if loose:
                 driven, left = j, a[j] + x[j]
             x[j], lower[j], upper[j] = limits(lines, j, a[j], at, fit.rounding[j], False)
+        if eased and left and j != k:
+            _ease(walk, j, left, whole)
     for i in range(len(rate)):
         a[i] = -min(max(x[i], lower[i]), upper[i]) if free[i] and i != k else a[i]
     return inverse_norm, int(size)
