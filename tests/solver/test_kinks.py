@@ -104,16 +104,16 @@ def test_a_path_that_strays_beyond_the_watched_points_is_followed_again(loss):
 def _sweep(room, count, j, tableau):
     if not count:
         sweeps.forget(room)
-    sweeps.make_column(room, count, j, tableau)
-    column = room.columns[room.latest[j]].copy()
+    column = sweeps.swept_column(room, count, j, tableau).copy()
     sweeps.record(room, count, j)
     return column
 
 
+@pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("count", [5, 60, 400])
-def test_listed_sweeps_give_the_columns_of_a_tableau_that_is_solved_anew(count):
+def test_listed_sweeps_give_the_columns_of_a_tableau_that_is_solved_anew(count, quick):
     """Points come and go at random, until the list is full. What is made ahead is random too."""
-    rng, room, free = np.random.default_rng(0), sweeps.room_for_sweeps(count), np.zeros(count, bool)
+    rng, room, free = np.random.default_rng(0), sweeps.room_for_sweeps(count, quick), np.zeros(count, bool)
     matrix = np.cov(rng.normal(size=(count, 3 * count)))
     for t, j in enumerate(rng.integers(count, size=sweeps.MOST_SWEEPS)):
         room.keys[:], source = rng.integers(1 << 60, size=count), -np.eye(count)[j] if free[j] else matrix[j]
@@ -126,7 +126,7 @@ def test_listed_sweeps_give_the_columns_of_a_tableau_that_is_solved_anew(count):
 
 @numba.njit
 def _followed(fit, tableau, state, room, k):
-    return walk.follow(fit, tableau, state, room, k, tableau.swept[k], -fit.a[k])[1]
+    return walk.follow(fit, tableau, state, room, k, tableau.swept[k], -fit.a[k])
 
 
 @numba.njit
@@ -134,33 +134,56 @@ def _limits(fit, free):
     return [walk.limits(fit.lines, i, fit.a[i], fit.p[i], 0.0, free[i]) for i in range(len(free))]
 
 
-def walked(patch, k, loose):
-    """Where fold k ends, and after how many sweeps."""
+def walked(patch, k, kind):
+    """Where fold k ends, the bound on its inverse, and after how many sweeps."""
     fit, tableau, count = patch.patch.fit, patch._tableau, len(patch.points)
     x, lower, upper = np.array(_limits(fit, tableau.is_free)).T.copy()
+    room, free = np.minimum(x - lower, upper - x), tableau.is_free.copy()
+    leeway = np.array([np.quantile(room[side], 0.15) for side in (~free, free)])
     lower[k], upper[k], a = -np.inf, np.inf, fit.a * (np.arange(count) != k)
-    diagonal, free = tableau.swept.diagonal().copy(), tableau.is_free.copy()
-    own_rate = np.empty(count)
-    rate = np.empty(count) if loose else own_rate
-    state = walk.Position(loose, x, lower, upper, diagonal, a, free, rate, own_rate, np.zeros(count))
-    return state, _followed(fit, tableau, state, sweeps.room_for_sweeps(count), k)
+    diagonal, rest = tableau.swept.diagonal().copy(), np.zeros((3, count))
+    state = walk.Position(kind == "loose", kind == "eased", leeway, x, lower, upper, diagonal, a, free, *rest)
+    return state, *_followed(fit, tableau, state, sweeps.room_for_sweeps(count, kind != "plain"), k)
 
 
-@each_loss
-def test_a_loose_walk_ends_at_the_same_fold_in_fewer_sweeps(loss):
-    kernel, x, y = wide(loss)
-    method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
-    patch, counts = PatchSolver(method.fitter, method.first, len(y)), {True: 0, False: 0}
+def decaying(loss, n=400):
+    """Many features, of which the free points span most but not all."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(n, 200)) / np.arange(1, 201)
+    return kernels.Linear(), x, x[:, 0] + rng.normal(size=n) / 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "sample", "loss", "weight"),
+    [*(("loose", wide, loss, 3.0) for loss in (HINGE, ABSOLUTE, TUBE)), ("eased", decaying, TUBE, 500.0)],
+)
+def test_other_walks_end_at_the_same_fold_in_fewer_sweeps(kind, sample, loss, weight):
+    kernel, x, y = sample(loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, weight)
+    patch, counts = PatchSolver(method.fitter, method.first, len(y)), {"plain": 0, kind: 0}
     folds = np.flatnonzero(method.first.fit.a)[::8]
     for k, right in zip(patch.place[folds], patch.refit(folds, 0.0 * folds).a, strict=True):
-        for loose in counts:
-            state, count = walked(patch, k, loose)
-            counts[loose] += count
-            np.testing.assert_allclose(state.a, right, atol=1e-7)
+        for each in counts:
+            state, inverse_norm, count = walked(patch, k, each)
+            counts[each] += count
+            np.testing.assert_allclose(state.a, right, atol=1e-7 * weight)
             rows = patch._matrix[state.free]
-            rates = np.linalg.solve(rows[:, state.free], rows[:, k])
-            np.testing.assert_allclose(state.own_rate[state.free], rates, atol=1e-7)
-    assert counts[True] < 0.85 * counts[False]
+            inverse = np.linalg.inv(rows[:, state.free])
+            np.testing.assert_allclose(state.own_rate[state.free], inverse @ rows[:, k], atol=1e-7)
+            assert np.linalg.norm(inverse, 2) <= inverse_norm
+    assert counts[kind] < {"loose": 0.85, "eased": 0.9}[kind] * counts["plain"]
+
+
+def test_an_eased_walk_says_if_the_free_points_leave_it_no_way():
+    kernel, x, y = wide(TUBE)
+    method = pivoting(Design.from_kernel(kernel, x), y, TUBE, 100.0)
+    patch, folds = PatchSolver(method.fitter, method.first, len(y)), np.flatnonzero(method.first.fit.a)[::8]
+    stuck = []
+    for k, right in zip(patch.place[folds], patch.refit(folds, 0.0 * folds).a, strict=True):
+        state, inverse_norm, _ = walked(patch, k, "eased")
+        stuck.append(inverse_norm == np.inf)
+        assert stuck[-1] or np.allclose(state.a, right, atol=1e-5)
+    assert np.mean(stuck) > 0.5
 
 
 @each_loss

@@ -4,13 +4,15 @@ polyline     when one point is optimal
 span         the factor of the points that lie on a kink
 active_set   one fit, by backward stable pivots
 smoothing    a start for large samples
-fitting      the full fit, from those two
+splitting    a start on many features
+fitting      the full fit, from those three
 ties         the same where too many points lie on a kink for a factor of them
 patch        the points near a kink, and a screen that answers for all others
 tableau      G swept on the free points
 sweeps       its columns after further sweeps
 walk         one fold on it, quickly
-paths        a batch of those, with their certificates
+walks        a batch of those
+paths        the same with their certificates
 refits       the folds that the tableau leaves open, by the active set
 folds        the records that those two share
 whole        all that for a small sample, in two calls

@@ -22,13 +22,10 @@ from oneout.solver.vectors import add_scaled, assign, dot
 MOST_PASSES = 400  # by then a miss of 250 roundings is let pass, and a fit that goes on is cycling
 PATIENCE = 25  # passes after which a miss of one more rounding is let pass; it grows with their square
 FEWEST_DRIVES = 256  # in one pass. Beyond that, and beyond a row's length, new predictions are cheaper.
-DEAR_DRIVES = 5  # Fresh ones pick better drives, so a pass also ends once it has cost this many predictions,
-PER_POINT = 200  # which take a row and about this many operations for each point.
 UNRESOLVED = 4 * EPS  # a difference below this share of its terms is rounding
 INDEPENDENT = 1e-9  # of K(x, x): a squared distance from the span that leaves R well conditioned
 ON_KINK = 3.0  # in units of the tolerated miss
 WARM_SWEEPS = 20  # more of them save fewer pivots than they cost
-STIFF = 100  # if C·K(x, x) is over this many |y|, they would reach no bound, and only make more pivots
 TINY = 1e-100  # stands for K(x, x) = 0 in a denominator
 
 
@@ -62,10 +59,7 @@ class _Held(NamedTuple):
 def descend_coordinates(problem: Subproblem, a: Array, move: Array) -> None:
     """A warm start from a = origin: it sends most coefficients to their bounds at the price of a row each."""
     lines, rows, p = problem.lines, problem.rows, problem.p.copy()
-    stiffness = 0.0
-    for i in range(len(a)):
-        stiffness += (lines.high[i] - lines.low[i]) * problem.diagonal[i] - STIFF * abs(lines.y[i])
-    for _ in range(WARM_SWEEPS if stiffness < 0 else 0):
+    for _ in range(WARM_SWEEPS):
         for i in range(len(a)):
             diagonal = max(problem.diagonal[i], TINY)
             pull = lines.y[i] - p[i] - (dot(move, rows[i]) if len(move) else 0.0) + diagonal * a[i]
@@ -198,7 +192,7 @@ def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -
     count, most_drives = len(a), max(FEWEST_DRIVES, rows.shape[1])
     held = _Held(np.empty(count), np.empty(count), np.empty(count))
     excess, violators, violations = np.empty(count), np.empty(count, np.intp), np.empty(count)
-    passes, patience = 0.0, 0.0
+    passes, patience = 0, 0.0
     for attempt in range(MOST_PASSES + count):
         _predict(problem, iterate)
         patience, found, strayed = 0.5 + (passes / PATIENCE) ** 2, 0, False
@@ -213,16 +207,12 @@ def optimise(problem: Subproblem, iterate: Iterate, span: FreeSpan, size: int) -
         for i in range(count):
             violators[found], violations[found] = i, excess[i]
             found += excess[i] > 0
-        if not (strayed or found) or passes >= MOST_PASSES or attempt == MOST_PASSES + count - 1:
+        if not (strayed or found) or passes == MOST_PASSES or attempt == MOST_PASSES + count - 1:
             break
         if strayed:
             size = _restore(iterate, held, span, size)
-        drive_work = 1 + size * (size + 3 * len(move))
-        drives = min(
-            found, most_drives, max(DEAR_DRIVES, DEAR_DRIVES * (rows.size + PER_POINT * count) // drive_work)
-        )
-        passes += (found <= most_drives) * (drives / found if found else 1.0)
-        for done in range(drives):  # the worst first, each judged afresh
+        passes += found <= most_drives
+        for done in range(min(found, most_drives)):  # the worst first, each judged afresh
             place, end = _largest(violations[: found - done]), found - done - 1
             j, violators[place], violations[place] = violators[place], violators[end], violations[end]
             now = problem.p[j] + _change_at(rows[j], a, problem.origin, move)

@@ -1,90 +1,21 @@
-"""A batch of folds of a piecewise linear loss: each `walk` is multiplied by G and certified."""
+"""A batch of folds of a piecewise linear loss: the ends of its `walks`, multiplied by G and certified."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from oneout.arrays import Array, Mask
+from oneout.arrays import Array
 from oneout.solver.borrowing import borrowed
 from oneout.solver.compiled import compiled, inner
 from oneout.solver.kinks import bounds, own_row
 from oneout.solver.kinks.bounds import Candidate, Free
 from oneout.solver.kinks.folds import Batch, Patch, Traced, blank, route, screened_norm
 from oneout.solver.kinks.polyline import Polylines, scale_box
-from oneout.solver.kinks.sweeps import room_for_sweeps
 from oneout.solver.kinks.tableau import Tableau
-from oneout.solver.kinks.walk import Position, follow, limits
-from oneout.solver.vectors import add_scaled, assign, dot
+from oneout.solver.kinks.walks import Paths, follow_all
+from oneout.solver.vectors import add_scaled, dot
 
 SOME = 3  # if this many of twice as many folds need their own rows, one product serves the whole batch
-LONG = 16  # sweeps. Shorter walks are not worth loosening.
-LOOSE_SWEEPS = 2.2  # that a loose walk takes for each point that changes sides, or a little more
-
-
-class Paths(NamedTuple):
-    """Where the paths of b folds end."""
-
-    free: Mask  # (b, m)
-    rates: Array  # G_FF⁻¹·G_Fk on the free points, (b, m)
-    lebesgue: Array  # bounds on ‖G_FF⁻¹·G_Fi‖₁ at the points i that are not free, (b, m)
-    inverse_norms: Array  # bounds on the new ‖G_FF⁻¹‖, (b,)
-
-
-@inner
-def _follow(fit: Candidate, tableau: Tableau, batch: Batch, columns: Array, a: Array, paths: Paths) -> None:
-    """Fill a (b, m) and the paths, for each fold of the batch.
-
-    columns: (·, m), the column of M for each of `batch.row`
-    Only the first `batch.watched` points are followed. They include all free ones.
-    """
-    fit, tableau, columns, a, paths = borrowed((fit, tableau, columns, a, paths))
-    lines, count, watched, was_free = fit.lines, len(fit.a), batch.watched, tableau.is_free
-    first = np.empty((5, watched))
-    sweeps = room_for_sweeps(watched)
-    for i in range(watched):
-        first[0, i], first[1, i], first[2, i] = limits(
-            lines, i, fit.a[i], fit.p[i], fit.rounding[i], was_free[i]
-        )
-        first[3, i] = tableau.swept[i, i]
-    now = first.copy()
-    waste = 0.0  # how many more sweeps the long walks so far took than loose ones would have
-    may_ease, leeway, rooms, crossed = watched < count, np.zeros(2), np.zeros(2), np.zeros(2)
-    for fold, row in enumerate(batch.row):
-        b, free, rate = a[fold], paths.free[fold], paths.rates[fold, :watched]
-        lebesgue = paths.lebesgue[fold, : count if watched == count else 0]  # a retry watches all
-        walk = Position(waste > LONG, leeway, now[0], now[1], now[2], now[3], b, free, now[4], rate, lebesgue)
-        assign(walk.x, first[0])
-        if walk.loose:
-            assign(walk.diagonal, first[3])
-        assign(lebesgue, tableau.lebesgue)
-        paths.lebesgue[fold, len(lebesgue) :] = math.inf
-        assign(b, fit.a)
-        for i in range(count):
-            free[i] = was_free[i]
-        k, change = row if batch.members else -1, batch.outside[fold]
-        if k >= 0:
-            b[k] = min(max(b[k], batch.shrink[fold] * lines.low[k]), batch.shrink[fold] * lines.high[k])
-            change = b[k] - fit.a[k]
-        if 0 <= k < watched:
-            walk.lower[k], walk.upper[k] = -math.inf, math.inf
-        paths.inverse_norms[fold], size = follow(fit, tableau, walk, sweeps, k, columns[row], change)
-        for j in sweeps.points[:size]:
-            walk.lower[j], walk.upper[j] = first[1, j], first[2, j]
-        if 0 <= k < watched:
-            walk.lower[k], walk.upper[k] = first[1, k], first[2, k]
-        for i in range(watched if k >= 0 and free[k] else 0):
-            rate[i] = i == k
-        may_ease &= paths.inverse_norms[fold] < math.inf
-        if size >= LONG and not walk.loose and (may_ease or not leeway[0]):
-            waste += size
-            for i in range(watched):
-                if free[i] != was_free[i] and i != k:
-                    waste -= LOOSE_SWEEPS
-                    crossed[np.intp(was_free[i])] += 1
-                    rooms[np.intp(was_free[i])] += min(first[0, i] - first[1, i], first[2, i] - first[0, i])
-        for side in range(2):
-            leeway[side] = rooms[side] / max(crossed[side], 1) * may_ease
 
 
 @inner
@@ -190,7 +121,7 @@ def trace(patch: Patch, tableau: Tableau, batch: Batch, columns: Array, rows: Ar
     folds, count, size = len(batch.row), len(patch.fit.a), len(tableau.triangle)
     out, shape = blank(folds, count), (folds, count)
     paths = Paths(np.empty(shape, np.bool_), np.empty(shape), np.empty(shape), np.empty(folds))
-    _follow(patch.fit, tableau, batch, columns, out.a, paths)
+    follow_all(patch.fit, tableau, batch, columns, out.a, paths)
     changes = np.empty((folds, size))
     for fold in range(folds):
         for place, i in enumerate(tableau.free):

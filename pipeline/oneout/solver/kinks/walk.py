@@ -22,7 +22,7 @@ from oneout.solver.compiled import fused, inner, scalar
 from oneout.solver.elementary import to_bits
 from oneout.solver.kinks.bounds import Candidate
 from oneout.solver.kinks.polyline import Polylines, kink, plateau
-from oneout.solver.kinks.sweeps import MOST_SWEEPS, PLACES, Sweeps, forget, make_column, record
+from oneout.solver.kinks.sweeps import MOST_SWEEPS, PLACES, Sweeps, forget, record, swept_column
 from oneout.solver.kinks.tableau import Tableau
 from oneout.solver.precision import EPS
 from oneout.solver.vectors import add_scaled, assign, dot
@@ -35,7 +35,8 @@ class Position(NamedTuple):
     """The state of a fold. The arrays have shape (m,), but some end with the watched points."""
 
     loose: bool  # whether free coefficients may leave their range
-    leeway: Array  # for x off a kink and on one, at the start. Both are 0 unless the walk is eased, (2,)
+    eased: bool  # whether points get leeway instead
+    leeway: Array  # for x off a kink and on one, at the start, (2,)
     x: Array  # −a on the free points, and p on the others
     lower: Array  # the range in which x is optimal
     upper: Array
@@ -93,7 +94,7 @@ def _swept(walk: Position, column: Array, j: int, k: int) -> float:
 
     Each G_FF⁻¹·G_Fi changes by a multiple of one vector. Returns what ‖G_FF⁻¹‖ can gain.
     """
-    loose, _, _, _, _, diagonal, _, free, rate, own_rate, lebesgue = walk
+    loose, _, _, _, _, _, diagonal, _, free, rate, own_rate, lebesgue = walk
     leaves, inverse, squares = free[j], 1 / column[j], 1.0
     drives = j == k or (loose and leaves)  # the rate then becomes its own
     ratio, own_ratio = inverse * (1.0 if drives else rate[j]), inverse * (1.0 if j == k else own_rate[j])
@@ -139,18 +140,19 @@ def follow(
     """Change a_k by `left`, to `walk.a[k]`. For a point outside the patch, k = −1.
 
     own_column: that point's column of M, (m,). The same of the last tableau is left in `walk.own_rate`.
-    Returns a bound on the last ‖G_FF⁻¹‖, and the number of sweeps. A walk that gets stuck stops where it is.
+    Returns a bound on the last ‖G_FF⁻¹‖, and the number of sweeps. A walk that gets stuck stops where it is,
+    and if it is eased the bound is then infinite.
     """
     fit, tableau, walk, sweeps, own_column = borrowed((fit, tableau, walk, sweeps, own_column))
-    lines, (loose, leeway, x, lower, upper, _, a, free, rate, own_rate, _) = fit.lines, walk
+    lines, (loose, eased, _, x, lower, upper, _, a, free, rate, own_rate, _) = fit.lines, walk
     inverse_norm, size, driven, rising = tableau.inverse_norm, np.intp(0), k, False
-    whole, eased, first = left, leeway[0] > 0 and not loose, k >= 0 and free[k]
+    whole, own_sweeps = left, int(k >= 0 and free[k])
     assign(rate, own_column)
     assign(own_rate, own_column)
     forget(sweeps)
     for _ in range(MOST_SWEEPS if left else 0):
         j = k if k >= 0 and free[k] else -1  # it leaves its kink before it moves
-        for i in range(len(rate) if eased and size == first else 0):
+        for i in range(len(rate) if eased and size == own_sweeps else 0):
             if i != k:
                 _ease(walk, i, left, whole)
         if left and j < 0:
@@ -161,8 +163,7 @@ def follow(
             j = _farthest_out(walk, sweeps.keys) if loose else -1
             if j < 0:
                 break
-        make_column(sweeps, size, j, tableau.swept)
-        column = sweeps.columns[sweeps.latest[j]]
+        column = swept_column(sweeps, size, j, tableau.swept)
         if eased and not free[j] and column[j] < SPANNED * fit.root[j] ** 2:
             return math.inf, int(size)
         if not (column[j] < 0 if free[j] else column[j] > 0):
