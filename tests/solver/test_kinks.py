@@ -16,6 +16,7 @@ from oneout.solver import Design
 from oneout.solver.curve import curve_of
 from oneout.solver.kinks import fitting, sweeps, walk
 from oneout.solver.kinks.patch import PatchSolver
+from oneout.solver.kinks.splitting import split_fit
 from oneout.solver.methods.pivoting import Pivoting
 from oneout.solver.training import Training
 from oneout.study import load_study
@@ -172,6 +173,26 @@ def test_other_walks_end_at_the_same_fold_in_fewer_sweeps(kind, sample, loss, we
             np.testing.assert_allclose(state.own_rate[state.free], inverse @ rows[:, k], atol=1e-7)
             assert np.linalg.norm(inverse, 2) <= inverse_norm
     assert counts[kind] < {"loose": 0.85, "eased": 0.9}[kind] * counts["plain"]
+
+
+def test_quick_walks_keep_within_their_bounds():
+    kernel, x, y = decaying(TUBE)
+    method = pivoting(Design.from_kernel(kernel, x), y, TUBE, 500.0)
+    patch, folds = PatchSolver(method.fitter, method.first, len(y)), np.flatnonzero(method.first.fit.a)[::4]
+    quick, right = patch._traced(folds, 0.0 * folds, len(y) - 16), patch.refit(folds, 0.0 * folds)
+    assert quick.errors.max() <= 1e-6
+    assert np.all(np.abs(quick.predictions - right.predictions) <= quick.errors + right.errors)
+
+
+@each_loss
+def test_a_split_start_puts_most_points_on_their_sides_and_tends_to_the_fit(loss, monkeypatch):
+    kernel, x, y = wide(loss)
+    method = pivoting(Design.from_kernel(kernel, x), y, loss, 3.0)
+    lines, right = method.fitter.lines, method.fitter.from_scratch().fit.a
+    start = split_fit(method.fitter.gram, lines)
+    assert np.mean(start.undecided == (lines.room(right) > 0)) > 0.9
+    monkeypatch.setattr("oneout.solver.kinks.splitting.STEPS", 20_000)
+    np.testing.assert_allclose(split_fit(method.fitter.gram, lines).a, right, atol=1e-6)
 
 
 def test_an_eased_walk_says_if_the_free_points_leave_it_no_way():

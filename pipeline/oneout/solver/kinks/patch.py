@@ -21,11 +21,14 @@ CURVED = 0.5  # the screen's curvature, as a share of the loss's own when averag
 STIFFEST = 1e9  # Σ curvature·K(x, x). The response's diagonal then keeps about six digits,
 ALLOWANCE = 1.001  # and this factor on it covers the rest.
 TINY = 1e-300  # stands for zero in a denominator
-LONG_PATHS = 48  # with this many free points, it pays to follow only the points near a kink:
-MANY_FOLDS = 32  # in a batch of over this many folds, those that in the last batch served
-MOST = 0.97  # this share of them,
-PROBES, SPARE = 12, 0.1  # or at first those that so many paths meet, and this share more.
-STRIP = 16  # They are a multiple of this, which vectorises without a remainder
+
+# Long paths watch only the points nearest to a kink, and the few that stray beyond them are followed again.
+LONG_PATHS = 48  # free points, from which on that pays,
+MANY_FOLDS = 32  # in a batch of over this many folds
+SERVED = 0.97  # the share of the last batch's folds for which the watched points would have been enough
+PROBES, SPARE = 12, 0.1  # so many folds stand in for the batch before the first, with this margin
+STRIP = 16  # points, which vectorise without a remainder
+
 NO_SCREEN = Screen(np.empty(0), math.inf, 0.0, 0.0)
 
 
@@ -117,10 +120,9 @@ class PatchSolver:
         """From now on, follow only the points that most of these folds have moved, and this share more."""
         free, moved = len(self.span.free), (a != self.patch.fit.a) & (self.points != folds[:, None])
         lasts = np.sort((moved * np.arange(len(self.points))).max(axis=1, initial=free))
-        farthest = lasts[int(MOST * len(lasts))]
-        self._watched = min(
-            STRIP * (int(farthest + spare * (farthest - free)) // STRIP + 1), len(self.points)
-        )
+        farthest = lasts[int(SERVED * len(lasts))]
+        strips = int(farthest + spare * (farthest - free)) // STRIP + 1
+        self._watched = min(STRIP * strips, len(self.points))
 
     def follow(self, folds: Indices, shrink: Array) -> Traced:
         """By the tableau. The folds are all members of the patch, or none is."""
@@ -131,7 +133,7 @@ class PatchSolver:
             first = self._traced(folds[:PROBES], shrink[:PROBES], count)
             self._watch(folds[:PROBES], first.a, SPARE)
             rest = self.follow(folds[PROBES:], shrink[PROBES:])
-            return Traced(*map(np.concatenate, zip(first, rest, strict=True)))
+            return Traced._make(np.concatenate(pair) for pair in zip(first, rest, strict=True))
         out = self._traced(folds, shrink, self._watched)
         if self._watched < count and len(strayed := np.flatnonzero(~(out.errors <= self.patch.aim))):
             for field, again in zip(out, self._traced(folds[strayed], shrink[strayed], count), strict=True):

@@ -81,11 +81,12 @@ def substitute(triangle: Array, right: Array, transposed: bool) -> None:
         length = min(BLOCK, size - done)
         start, known = (done, 0) if transposed else (size - done - length, size - done)
         if done:
-            panel = np.empty((length, done))
-            for i in range(length):
-                for j in range(done):
-                    panel[i, j] = triangle[j, start + i] if transposed else triangle[start + i, known + j]
-            product = np.dot(panel, right[known : known + done])
+            panel = np.empty((done, length) if transposed else (length, done))
+            top, edge = (0, start) if transposed else (start, known)
+            for i in range(len(panel)):
+                assign(panel[i], triangle[top + i, edge:])
+            solved = right[known : known + done]
+            product = np.dot(panel.T, solved) if transposed else np.dot(panel, solved)
             for i in range(length):
                 add_scaled(right[start + i], -1.0, product[i])
         for step in range(length):

@@ -21,8 +21,8 @@ AIM = TOLERANCE / 4  # the rest is left for what the rounding of G does
 
 # The proximal steps of a loss with unbounded curvature. Long ones are safe, and short ones converge fast.
 FIRST_STEP = 1e-2  # as a share of K(x, x) or of |y|/|a|, whichever is less
-LEAST_MOVE = 1e-6  # a fold scales it by the share of |y| that it will move, but by no less than this
 WARM_STEP = 1e-6  # the same, from a start that is right up to the rounding of float64
+LEAST_MOVE = 1e-6  # a fold scales the first by the share of |y| that it will move, at least this
 SHRINK = 100  # from one round to the next,
 GENTLY = 10  # or less while a matrix's predictions move, since each point that overshoots a kink costs a step
 SHORT_STEP = 1e-13  # as a share of K(x, x). Shorter ones would amplify what a matrix's factor leaves out.

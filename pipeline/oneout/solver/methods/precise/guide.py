@@ -12,8 +12,8 @@ from oneout.solver.methods.quick_chord import NearKinkChord
 from oneout.solver.precision import NOTHING
 from oneout.solver.training import Training
 
-PROBES = 16  # folds, from the least move to the largest. The others are not tried
-MOST_LOST = 0.2  # if over this share of them fails, for the rest then gain less than the failures cost.
+PROBES = 16  # folds that are tried first, from the least move to the largest
+MOST_LOST = 0.2  # if a larger share of them fails, the others would cost more than they save
 
 
 class Guide(NearKinkChord):
@@ -28,10 +28,9 @@ class Guide(NearKinkChord):
         """How far each group's fold moves its prediction, to first order, as a share of the largest |y|."""
         if (linear := self._linearised) is None:
             return np.ones(len(self.full.a))
-        own = compliances(
-            linear.anchor.curvature, linear.response.diagonal, self.objective.gram.diagonal, True
-        )
-        return own * np.abs(self.full.a) / self.objective.counts / (np.abs(self.objective.y).max() + NOTHING)
+        objective, response = self.objective, linear.response
+        own = compliances(linear.anchor.curvature, response.diagonal, objective.gram.diagonal, True)
+        return own * np.abs(self.full.a) / objective.counts / (np.abs(objective.y).max() + NOTHING)
 
     def folds_near(self, groups: Indices) -> Iterator[tuple[Indices, Array]]:
         """In panels, those of these groups whose folds converge, with the folds' coefficients."""
