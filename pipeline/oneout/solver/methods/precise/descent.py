@@ -32,8 +32,7 @@ STALE = 0.1  # and this share of its own
 MENDS = 5  # for each feature, at most
 
 # A long proximal step needs the fewest Newton steps, and a short one the fewest moves of its centre.
-LONGEST = 3.0  # It starts at this multiple of K(x, x) or of |y|/|a|, whichever is less,
-LEFT = 0.1  # and is shortened until a move leaves about this share of a point's error,
+LEFT = 0.03  # It is shortened until a move leaves about this share of a point's error,
 SHORTENINGS = 4  # in at most this many tries.
 CENTRES = 40  # moves, after which they gain little
 STEEP_AIM = 1e-3  # the certificate magnifies what is left near a kink
@@ -72,7 +71,7 @@ class Descent:
         """About the full fit (a, p). May raise `LinAlgError`."""
         self.form, b, h = form, np.empty(len(w)), np.empty(len(w))
         ratio = np.abs(space.y).max() / (np.abs(a).max() + NOTHING)
-        c = LONGEST * np.minimum(space.root**2, ratio) + NOTHING if steep else np.empty(0)
+        c = np.minimum(space.root**2, ratio) + NOTHING if steep else np.empty(0)
         for _ in range(SHORTENINGS):
             _smoothed(form, w, space.y, p, a, c, np.empty(len(w)), b, h)
             self.lower = cholesky((space.transposed * h) @ space.features + np.eye(len(space.transposed)))

@@ -71,11 +71,11 @@ class Precise(Method):
         factor = pivoted_cholesky(root**2, matrix.__getitem__, any_rank=True)
         return np.zeros((len(root), 1)) if factor is None else factor.features
 
-    def _refined(self, w: Array, iterate: Doubled, subject: str) -> tuple[Array, float, Hessian]:
+    def _refined(self, w: Array, iterate: Doubled, step: float, subject: str) -> tuple[Array, float, Hessian]:
         """All predictions of a fit with these weights, and its distance. It changes the iterate."""
         space = self.space
         hessian, now = Hessian.flat(space), residuals_of(self.form, space, iterate)
-        p, distance = refine(self.form, space, w, iterate, now, hessian, space.root.max(), FIRST_STEP)
+        p, distance = refine(self.form, space, w, iterate, now, hessian, space.root.max(), step)
         require(distance * space.root.max(), tolerance(p), subject)
         return p, distance, hessian
 
@@ -86,7 +86,7 @@ class Precise(Method):
     def fit(self) -> FullFit:
         groups, self._full = self.training.groups, self._zero()
         self._p, distance, self._hessian = self._refined(
-            self.weight * groups.counts, self._full, "The full fit"
+            self.weight * groups.counts, self._full, FIRST_STEP, "The full fit"
         )
         a, p, on_features = self._full.a, self._p, not len(self.space.matrix)
         self._distance = distance
@@ -116,7 +116,10 @@ class Precise(Method):
             steps = np.full(len(folds), step)
             keep(folds, *refine_folds(self.form, space, w, start, hessian, folds, own_weights[folds], steps))
 
+        last_starts = [(full, FIRST_STEP), (self._zero(), FIRST_STEP)]
         for folds, a, v in self._guided(moving, own_weights):
+            for j in np.flatnonzero(folds == groups.member[-1]):
+                last_starts.insert(0, (self._zero()._replace(a=a[j].copy(), v=v[j].copy()), WARM_STEP))
             if not len(space.matrix):
                 keep(folds, *certify_folds(self.form, space, w, a, v, folds, own_weights[folds]))
             for j in np.flatnonzero(errors[folds] > TOLERANCE):
@@ -127,7 +130,7 @@ class Precise(Method):
         # From the full fit, a fold can stall at a near-kink that a start from 0 passes by.
         if len(left := moving[errors[moving] > settled_tolerance(predictions, errors)]):
             improve(left, self._zero(), Hessian.flat(space), FIRST_STEP)
-        last_alpha = self._last_fold() if points[-1] == len(groups.member) - 1 else None
+        last_alpha = self._last_fold(last_starts) if points[-1] == len(groups.member) - 1 else None
         return Folds(predictions[chosen], errors[chosen], last_alpha)
 
     @cached_property
@@ -170,14 +173,17 @@ class Precise(Method):
         descent = Descent(self.form, training.curve.steep, space, w, a, self._p)
         return lambda groups: descent.folds(groups, own_weights[groups], AIM / space.root.max())
 
-    def _last_fold(self) -> Array:
-        groups = self.training.groups
-        w, iterate = self.weight * groups.counts, Doubled(*(part.copy() for part in self._full))
+    def _last_fold(self, starts: list[tuple[Doubled, float]]) -> Array:
+        """From the first of these starts, each with its first step, that leads to a certificate."""
+        groups, (start, step) = self.training.groups, starts[0]
+        w, iterate = self.weight * groups.counts, Doubled(*(part.copy() for part in start))
         w[groups.member[-1]] = self.weight * (groups.counts[groups.member[-1]] - 1)
         try:
-            self._refined(w, iterate, "The last fold")
+            self._refined(w, iterate, step, "The last fold")
         except NotCertified:
-            self._refined(w, iterate := self._zero(), "The last fold")
+            if len(starts) == 1:
+                raise
+            return self._last_fold(starts[1:])
         return groups.without_last(iterate.a)
 
 
