@@ -119,7 +119,8 @@ class PatchSolver:
     def _watch(self, folds: Indices, a: Array, spare: float) -> None:
         """From now on, follow only the points that most of these folds have moved, and this share more."""
         free, moved = len(self.span.free), (a != self.patch.fit.a) & (self.points != folds[:, None])
-        lasts = np.sort((moved * np.arange(len(self.points))).max(axis=1, initial=free))
+        moved[:, free - 1] = True
+        lasts = np.sort(len(self.points) - 1 - moved[:, ::-1].argmax(axis=1))
         farthest = lasts[int(SERVED * len(lasts))]
         strips = int(farthest + spare * (farthest - free)) // STRIP + 1
         self._watched = min(STRIP * strips, len(self.points))

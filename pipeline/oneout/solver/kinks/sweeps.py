@@ -24,12 +24,12 @@ class Sweeps(NamedTuple):
     """Room for t sweeps, on m points."""
 
     quick: bool  # whether to rely on symmetry, and to make columns ahead of their sweeps
-    columns: Array  # (2t, m), filled from the top
+    columns: Array  # filled from the top, (t, m); twice as many if it is quick
     used: Indices  # how many are, (1,)
     pivots: Indices  # which of them each sweep took, (t,)
     points: Indices  # (t,)
     inverses: Array  # of each pivot's own entry, (t,)
-    cleared: Array  # for each sweep, what the earlier pivots held at its point, (t, t)
+    cleared: Array  # for each sweep, what the earlier pivots held at its point, (t, t); none if it is quick
     multiples: Array  # of the pivots, in the columns that are being made, (3, t)
     latest: Indices  # each point's latest column, or −1, (m,)
     ages: Indices  # how many sweeps that column has seen, (m,)
@@ -41,12 +41,12 @@ def room_for_sweeps(count: int, quick: bool) -> Sweeps:
     t, by_sweep, by_point = MOST_SWEEPS, np.empty((3, MOST_SWEEPS), np.intp), np.zeros((3, count), np.intp)
     return Sweeps(
         quick=quick,
-        columns=np.empty((2 * t, count)),
+        columns=np.empty((2 * t if quick else t, count)),
         used=by_sweep[0, :1],
         pivots=by_sweep[1],
         points=by_sweep[2],
         inverses=np.empty(t),
-        cleared=np.empty((t, t)),
+        cleared=np.empty((0 if quick else t, t)),
         multiples=np.empty((3, t)),
         latest=by_point[0],
         ages=by_point[1],

@@ -41,7 +41,7 @@ PATCH_MATRICES = 3  # its block of G, its tableau, and their rows and factors fo
 FEW_FEATURES = 64  # up to this many, they are used in place of G however few the points,
 BEYOND_G = 5e8  # and so are more of them beyond this C·trace, where G rounds too much
 MANY_FEATURES = 48  # from this many on, pivots from scratch are slow,
-STIFF = 8  # if C·K(x, x) is over this
+STIFF = 15  # if for each of them C times its sum of squares is over this
 MOST_FREE = 600  # more points on a kink are better served by windows than by one patch,
 MOST_FREE_SHARE = 0.04  # unless they are under this share of all, for a window's fold costs O(n)
 TIED = 1e-10  # a point this near a kink ties, as far as any fold is concerned
@@ -97,11 +97,13 @@ class Pivoting(Method):
     def _from_split(self) -> Solved | None:
         """A small sample's fit from `split_fit`, where that saves hundreds of pivots and is certified."""
         fitter, design, gram = self.fitter, self.design, self.fitter.gram
-        if self.weight * gram.trace < STIFF * len(gram):
+        if self.weight * gram.trace < STIFF * MANY_FEATURES:
             return None
         if not (fitter.rank or design.merged) and 2 * design.feature_count <= design.n and design.featured:
             gram = design.featured.gram  # its response is far cheaper
         if (features := gram.as_features()) is None or features.shape[1] < MANY_FEATURES:
+            return None
+        if np.count_nonzero(self.weight * np.einsum("ij,ij->j", features, features) > STIFF) < MANY_FEATURES:
             return None
         with suppress(np.linalg.LinAlgError):
             solved = fitter.from_smoothed(split_fit(gram, fitter.lines))
