@@ -164,6 +164,7 @@ def remove(span: FreeSpan, size: int, place: int, column: Array) -> int:
     """Delete a column of R, and rotate the rows below back into a triangle. Returns the new size.
 
     A `column` from `project` turns with them, and its last entry is then along the row of Q that is lost.
+    A caller that has none passes scratch of that size.
     """
     (free, triangle, basis), column = borrowed((span, column))
     for i in range(size):
